@@ -1,0 +1,1 @@
+"""Text, HTML, progress bars and plots, made from plain data."""

@@ -1,0 +1,82 @@
+"""Tables as short grids of strings, for both renderers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+MAX_ROWS = 30
+ROWS_AT_EACH_END = 10
+DIGITS = 4
+MAX_DIGITS = 10
+GAP = "..."
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The visible part of a table; the first `label_columns` columns are its index."""
+
+    header: list[str]
+    rows: list[list[str]]
+    label_columns: int
+    footer: str
+
+
+def format_number(value: float, digits: int = DIGITS) -> str:
+    """Write a number to `digits` significant digits, with no exponent at everyday sizes."""
+    if np.isnan(value):
+        return "NaN"
+    if value == 0:
+        return "0"
+    if 10 ** (digits - 1) <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"
+
+
+def format_names(names: Iterable[object], limit: int = 5) -> str:
+    """List the first few names and count the rest."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def table_cells(table: pd.DataFrame) -> Cells:
+    """Format a table, touching only the rows that will be seen."""
+    header = ["" if name is None else str(name) for name in table.index.names]
+    header += [str(column) for column in table.columns]
+    if len(table) <= MAX_ROWS:
+        return Cells(header, _format_rows(table), table.index.nlevels, "")
+    rows = [
+        *_format_rows(table.head(ROWS_AT_EACH_END)),
+        [GAP] * len(header),
+        *_format_rows(table.tail(ROWS_AT_EACH_END)),
+    ]
+    footer = f"{2 * ROWS_AT_EACH_END} of {len(table):,} rows shown"
+    return Cells(header, rows, table.index.nlevels, footer)
+
+
+def _format_rows(table: pd.DataFrame) -> list[list[str]]:
+    rows = []
+    for label, *values in table.itertuples(name=None):
+        labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
+        digits = _digits_to_tell_apart([value for value in values if pd.api.types.is_float(value)])
+        rows.append([*map(str, labels), *(_format_cell(value, digits) for value in values)])
+    return rows
+
+
+def _digits_to_tell_apart(numbers: Sequence[float]) -> int:
+    """Keep a narrow interval far from zero from printing as one number twice."""
+
+    def distinct(digits: int) -> int:
+        return len({format_number(number, digits) for number in numbers})
+
+    return max(range(DIGITS, MAX_DIGITS + 1), key=distinct)
+
+
+def _format_cell(value: object, digits: int) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        return format_number(float(value), digits)
+    return "" if value is None else str(value)

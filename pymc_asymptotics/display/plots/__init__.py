@@ -1,0 +1,1 @@
+"""Plots of plain arrays, as ArviZ plot collections. Matplotlib is imported on first use."""
