@@ -1,0 +1,37 @@
+"""Modes, Laplace approximations and classical tests for PyMC models."""
+
+from importlib.metadata import version
+
+from pymc_asymptotics.errors import (
+    AsymptoticsError,
+    AsymptoticsWarning,
+    HypothesisError,
+    ModelError,
+    NoMaximumError,
+    OptionError,
+)
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.compare import Comparison, compare
+from pymc_asymptotics.inference.estimates import find_map, find_mle
+from pymc_asymptotics.inference.fit import Fit
+from pymc_asymptotics.inference.laplace import laplace
+from pymc_asymptotics.inference.wrap import Wrapped, wrap
+
+__version__ = version("pymc-asymptotics")
+__all__ = [
+    "AsymptoticsError",
+    "AsymptoticsWarning",
+    "Comparison",
+    "Finding",
+    "Fit",
+    "HypothesisError",
+    "ModelError",
+    "NoMaximumError",
+    "OptionError",
+    "Wrapped",
+    "compare",
+    "find_map",
+    "find_mle",
+    "laplace",
+    "wrap",
+]

@@ -1,0 +1,41 @@
+"""The package's exceptions and warnings."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from pymc_asymptotics.findings import Finding
+
+
+class AsymptoticsError(Exception):
+    """Base of every error that this package raises."""
+
+
+class ModelError(AsymptoticsError):
+    """The model cannot be handled; the message says why."""
+
+
+class OptionError(AsymptoticsError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class HypothesisError(AsymptoticsError, ValueError):
+    """A hypothesis cannot be read, or cannot hold in this model."""
+
+
+class NoMaximumError(AsymptoticsError):
+    """The objective has no maximum, or none was reached; `findings` holds the reasons."""
+
+    def __init__(self, message: str, findings: Iterable[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+
+
+class AsymptoticsWarning(UserWarning):
+    """Base of every warning that this package gives."""
+
+
+def warn(message: object) -> None:
+    """Warn, pointing at the user's own line."""
+    package = str(Path(__file__).parent)
+    warnings.warn(str(message), AsymptoticsWarning, skip_file_prefixes=(package,))

@@ -1,0 +1,1 @@
+"""PyTensor graphs evaluated, differentiated and analysed without a compiler."""

@@ -1,0 +1,75 @@
+"""Cut a log-density where it stops being affine in a vector: at its linear predictors."""
+
+from collections.abc import Sequence
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+
+LINEAR = {
+    *("Add", "Sub", "Neg", "Identity", "Second", "Cast", "Switch", "Sum", "Alloc", "SpecifyShape"),
+    *("DimShuffle", "Reshape", "JoinDims", "SplitDims", "Join", "Split", "MakeVector", "Repeat"),
+    *("Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor", "ExtractDiag"),
+}
+NEVER_NARROWS = {"DimShuffle", "Alloc", "SpecifyShape"}
+
+
+def op_name(node: Apply) -> str:
+    """The class of an Op, seen through Elemwise and Blockwise."""
+    op = node.op
+    if type(op).__name__ in ("Elemwise", "Blockwise"):
+        op = getattr(op, "scalar_op", None) or op.core_op
+    return type(op).__name__
+
+
+def value_inputs(node: Apply) -> list[Variable]:
+    """The inputs whose values matter, and not merely their shapes."""
+    name = op_name(node)
+    return [] if name in ("Shape", "Shape_i") else node.inputs[name == "Second" :]
+
+
+def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
+    """Is the node affine in the inputs listed in `varying`?"""
+    name = op_name(node)
+    if not all(getattr(v.type, "dtype", "").startswith("float") for v in (*varying, *node.outputs)):
+        return False
+    if name in LINEAR or name == "CumOp":
+        return getattr(node.op, "mode", "add") == "add"
+    if len(varying) > 1:
+        return False
+    position = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}.get(name)
+    return name in ("Mul", "Dot") or (position is not None and node.inputs[position] is varying[0])
+
+
+def cut(logp: Variable, wrt: Variable) -> tuple[Variable, dict[Variable, Variable]]:
+    """Return `logp` with a new input added to each predictor, and these inputs by predictor.
+
+    With the new inputs at zero the value is unchanged, and derivatives in them are derivatives
+    in the predictors.
+    """
+    nodes = list(toposort([logp]))
+    affine = {wrt: True}
+    for node in nodes:
+        if varying := [v for v in value_inputs(node) if v in affine]:
+            straight = all(affine[v] for v in varying) and is_linear(node, varying)
+            affine.update(dict.fromkeys(node.outputs, straight))
+    # y * eta, -eta and (y - eta) / sigma are one predictor, so step back to eta.
+    below, wanted = set(), {logp}
+    for node in reversed(nodes):
+        varying = [v for v in value_inputs(node) if v in affine]
+        if varying and wanted.intersection(node.outputs):
+            name = type(node.op).__name__
+            retreat = len(varying) == 1 and (name == "Elemwise" or name in NEVER_NARROWS)
+            if retreat or not affine[node.outputs[0]]:
+                below.add(node)
+                wanted.update(varying)
+    shifts, rebuilt = {}, {}
+    for node in nodes:
+        if node not in below:
+            continue
+        for v in value_inputs(node):
+            if v in affine and v not in rebuilt:
+                shifts[v] = v.type()
+                rebuilt[v] = v + shifts[v]
+        clone = node.clone_with_new_inputs([rebuilt.get(v, v) for v in node.inputs])
+        rebuilt.update(zip(node.outputs, clone.outputs, strict=True))
+    return rebuilt.get(logp, logp), shifts

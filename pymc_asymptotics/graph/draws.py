@@ -1,0 +1,51 @@
+"""Random variables on a tape. The generator arrives as an object array, whose shape is the batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+
+from pymc_asymptotics.graph.elementwise import kind_of
+from pymc_asymptotics.graph.tape import Step, Tape, Value, widen
+
+
+def stream(rng: np.random.Generator, *batch: int) -> np.ndarray:
+    return np.full(batch, rng, object)
+
+
+def lower_draw(
+    tape: Tape, node: Apply, inputs: Sequence[Value], example: Callable[[Value], Any]
+) -> Sequence[Value]:
+    op = node.op
+    rank = op.batch_ndim(node)
+    ndims = [variable.type.ndim for variable in node.inputs[2:]]
+    written_by_user = not op.rng_fn.__module__.startswith(("pytensor.", "pymc.")) or hasattr(
+        op, "_random_fn"
+    )
+
+    def own_size(size: Any, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        if isinstance(size, np.ndarray):
+            return tuple(map(int, size))
+        loops = (s[: len(s) - core] for s, core in zip(shapes, op.ndims_params, strict=True))
+        return np.broadcast_shapes((1,) * rank, *loops)
+
+    def kernel(generators: Any, size: Any, *parameters: Any) -> Any:
+        generators = np.asarray(generators)
+        splits = [x.ndim - ndim for x, ndim in zip(parameters, ndims, strict=True)]
+        pairs = list(zip(parameters, splits, strict=True))
+        batch = np.broadcast_shapes(generators.shape, *(x.shape[:n] for x, n in pairs))
+        own, rng = own_size(size, [x.shape[n:] for x, n in pairs]), generators.flat[0]
+        if not written_by_user:
+            return generators, widen(op.rng_fn(rng, *parameters, (batch + own) or None))
+        full = [np.broadcast_to(x, batch + x.shape[n:]) for x, n in pairs]
+        draws = [op.rng_fn(rng, *(x[at] for x in full), own or None) for at in np.ndindex(batch)]
+        return generators, widen(np.reshape(draws, batch + np.shape(draws[0])))
+
+    shape: tuple[int, ...] = ()
+    if tape.static and op.ndim_supp:
+        shape = kernel(*map(example, inputs))[1].shape
+    elif tape.static:
+        shape = own_size(example(inputs[1]), [value.shape for value in inputs[2:]])
+    step = Step("draw", kernel, tuple(inputs), nanoseconds=30 * float(np.prod(shape)))
+    return tape.record(step, object(), [((), "O"), (shape, kind_of(op.dtype))])

@@ -1,0 +1,41 @@
+"""Copies of graphs with some variables replaced, ready to be differentiated."""
+
+from collections.abc import Sequence
+
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType
+
+
+def rebuild(outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Variable]:
+    """Copy the graphs, reading and extending `copies`. The originals are never touched."""
+    for node in toposort(outputs, blockers=copies):
+        clone = node.clone_with_new_inputs([copies.get(v, v) for v in node.inputs])
+        for old, new in zip(node.outputs, clone.outputs, strict=True):
+            copies.setdefault(old, new)
+    return [copies.get(output, output) for output in outputs]
+
+
+def is_labelled(variable: Variable) -> bool:
+    return isinstance(variable.type, XTensorType)
+
+
+def without_labels(outputs: Sequence[Variable]) -> list[Variable]:
+    """Graphs of plain tensors, in place of any from `pymc.dims`."""
+    outputs = [output.values if is_labelled(output) else output for output in outputs]
+    if not any(map(is_labelled, ancestors(outputs))):
+        return outputs
+    return list(rewrite_graph(rebuild(outputs, {}), include=("lower_xtensor", "canonicalize")))
+
+
+def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
+    """Apply, in place, the rewrites on which PyMC's densities rely in their tails."""
+    return list(rewrite_pregrad(without_labels(outputs))) if outputs else []
+
+
+def generators(outputs: Sequence[Variable]) -> list[Variable]:
+    """The random-number generators that the graphs read."""
+    return [v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)]

@@ -1,0 +1,1 @@
+"""Fits, approximations, tests and studies: objectives turned into labelled answers."""

@@ -1,0 +1,112 @@
+"""The result of `find_map` and `find_mle`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri
+
+from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference import options
+from pymc_asymptotics.inference.stored import datatree, fit_group
+from pymc_asymptotics.model.labels import element_names, listing
+
+SHOWN_ELEMENTS = 50
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Displayed):
+    """A verified local maximum, with standard errors.
+
+    Attributes
+    ----------
+    estimate, se : xarray.Dataset
+        On the natural scale: parameters, latents and Deterministics. `se` is NaN for an element
+        that is on a boundary or a kink, or is not identified.
+    covariance : xarray.DataArray
+        Of the parameters, on the natural scale.
+    logp : float
+        The maximised objective; for `find_mle`, the log-likelihood.
+    parameters, latent : tuple of str
+        The variables that were maximised over, and those that were integrated out.
+    findings : tuple of Finding
+        What is irregular about this fit.
+    objective, covariance_type, integration : str
+        What was maximised, how the covariance was estimated, and how latents were integrated.
+    """
+
+    estimate: xr.Dataset
+    se: xr.Dataset
+    covariance: xr.DataArray
+    logp: float
+    parameters: tuple[str, ...]
+    latent: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    objective: str
+    covariance_type: str
+    integration: str
+
+    def summary(self, var_names: Sequence[str] | None = None, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Estimates, standard errors and Wald intervals, a row for each element.
+
+        Parameters
+        ----------
+        var_names : list of str, optional
+            Defaults to every variable.
+        ci_prob : float
+            The intervals' level. They are symmetric; `pma.profile` gives ones that are not.
+        """
+        known = [str(name) for name in self.estimate]
+        chosen = known if var_names is None else options.names("var_names", var_names, known)
+        z = ndtri(0.5 + options.probability("ci_prob", ci_prob) / 2)
+        indexes = {n: [self.estimate.indexes[dim] for dim in self.estimate[n].dims] for n in chosen}
+        labels = [label for name in chosen for label in element_names(name, indexes[name])]
+        estimate, se = (
+            np.concatenate([[], *(group[name].values.ravel() for name in chosen)])
+            for group in (self.estimate, self.se)
+        )
+        columns = {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
+        return pd.DataFrame(columns, labels)
+
+    def to_datatree(self) -> xr.DataTree:
+        """The estimate as one draw in `posterior`, with groups `standard_error` and `fit`."""
+        labels = list(self.covariance["rows"].values)
+        mean = self.summary(self.parameters)["estimate"].loc[labels].to_numpy()
+        attrs = {
+            "objective": self.objective,
+            "covariance": self.covariance_type,
+            "scale": "natural",
+            "latent": list(self.latent),
+            "findings": [str(finding) for finding in self.findings],
+        }
+        return datatree(
+            {
+                "posterior": self.estimate.expand_dims(chain=[0], draw=[0]),
+                "standard_error": self.se,
+                "fit": fit_group(labels, mean, self.covariance.values, attrs, logp=self.logp),
+            }
+        )
+
+    def _panel(self) -> Panel:
+        small = [
+            str(name)
+            for name, values in self.estimate.items()
+            if name in self.parameters or (name not in self.latent and values.size <= SHOWN_ELEMENTS)
+        ]
+        hidden = [str(name) for name in self.estimate if name not in small]
+        facts = [(f"Log {self.objective}", f"{self.logp:.4f}"), ("Covariance", self.covariance_type)]
+        if self.latent:
+            facts.append(("Integrated out", f"{listing(self.latent)}, by {self.integration}"))
+        kinds = listing([finding.kind.replace("_", " ") for finding in self.findings])
+        return Panel(
+            "Maximum likelihood" if self.objective == "likelihood" else "Posterior mode",
+            "caution" if self.findings else "ok",
+            f"A maximum, but not a regular one: {kinds}." if kinds else "A regular maximum.",
+            self.findings,
+            tuple(facts),
+            (("Estimates with 95% Wald intervals", self.summary(small)),),
+            (f"`.summary()` also lists {listing(hidden)}.",) if hidden else (),
+        )

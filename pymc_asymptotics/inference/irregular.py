@@ -1,0 +1,250 @@
+"""The findings that a maximisation reveals by itself: edges, ridges, kinks and ways to infinity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_asymptotics.display.cells import format_number
+from pymc_asymptotics.errors import NoMaximumError
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.differences import Batched
+from pymc_asymptotics.numerics.peak import Peak
+
+NAMES = {"likelihood": "likelihood", "posterior": "posterior density", "unconstrained": "posterior density"}
+
+
+def limit_of(function: Batched, peak: Peak) -> np.ndarray:
+    """A function's value with the edge coordinates at infinity, or as near as is defined."""
+    result = function(peak.x)
+    for distance in (300, 800) if peak.edge.any() else ():
+        further = function(peak.x + distance * peak.edge)
+        result = np.where(np.isnan(further), result, further)
+    return result
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """For each element of some quantity, why it has no standard error."""
+
+    on_edge: np.ndarray
+    not_identified: np.ndarray
+    on_kink: np.ndarray
+
+    @property
+    def any(self) -> np.ndarray:
+        return self.on_edge | self.not_identified | self.on_kink
+
+
+def doubts(problem: Problem, peak: Peak, value: Batched, slopes: Batched) -> Doubts:
+    """`value(x)` is a vector of quantities, and `slopes(directions)` its derivatives at the peak."""
+    centre = value(peak.x)
+    edge, flat, kink = (np.zeros(centre.shape, bool) for _ in range(3))
+    if peak.regular:
+        return Doubts(edge, flat, kink)
+
+    def size(directions: np.ndarray) -> np.ndarray:
+        if not len(directions):
+            return np.zeros(centre.shape)
+        return np.linalg.norm(slopes(directions), axis=0)
+
+    unit = peak.root.T / np.linalg.norm(peak.root.T * peak.scale, axis=1, keepdims=True)
+    firm = size(unit)
+    with np.errstate(all="ignore"):
+        if peak.edge.any():
+            inside = value(np.where(peak.edge, problem.space.neutral, peak.x))
+            moved = np.abs(inside - centre)
+            edge = (moved > 1e3 * firm) & (moved > 1e-9 * np.abs(centre))
+            edge |= np.isinf(limit_of(value, peak))
+        if peak.flat.size:
+            loose = peak.flat.T / np.linalg.norm(peak.flat.T * peak.scale, axis=1, keepdims=True)
+            tolerance = 1e-5 if problem.objective.exact else 1e-3
+            flat = (size(loose) > tolerance * firm + 1e-10 * np.abs(centre)) & ~edge
+        if peak.kink.any():
+            kink = size(np.eye(len(peak.x))[peak.kink]) > 0
+    return Doubts(edge, flat, kink)
+
+
+def parameter_doubts(problem: Problem, peak: Peak) -> Doubts:
+    naturals = problem.naturals
+    return doubts(problem, peak, naturals.flat, lambda d: naturals.slopes((peak.x,), d))
+
+
+def variables_of(problem: Problem, elements: np.ndarray) -> tuple[str, ...]:
+    return tuple(name for name, span in problem.naturals.spans.items() if elements[span].any())
+
+
+def peak_findings(problem: Problem, peak: Peak) -> list[Finding]:
+    """Everything irregular about a peak."""
+    if peak.regular:
+        return []
+    if peak.outcome != "maximum":
+        return [_no_maximum(problem, peak)]
+    found, findings = parameter_doubts(problem, peak), []
+    if peak.edge.any():
+        findings.append(_edge(problem, peak, found.on_edge))
+    if found.not_identified.any():
+        findings.append(_ridge(problem, peak, found.not_identified))
+    if found.on_kink.any():
+        findings.append(
+            Finding(
+                "nonsmooth",
+                variables_of(problem, found.on_kink),
+                f"The {NAMES[problem.target]} has a kink or a cliff at its maximum in "
+                f"{listing(list(problem.element_names[found.on_kink]))}, so its curvature says "
+                "nothing about their uncertainty.",
+                "Use `pma.laplace`, which corrects for this, or a smooth density such as "
+                "`pm.StudentT` in place of `pm.Laplace`.",
+                {"coordinates": peak.kink, "point": peak.x},
+            )
+        )
+    return findings
+
+
+def require_maximum(problem: Problem, peak: Peak) -> list[Finding]:
+    """The peak's findings; an error if they mean that there is no maximum."""
+    findings = peak_findings(problem, peak)
+    if fatal := [f for f in findings if f.kind in ("separation", "unbounded", "no_convergence")]:
+        raise NoMaximumError(" ".join(map(str, fatal)), findings)
+    return findings
+
+
+def _edge(problem: Problem, peak: Peak, on_edge: np.ndarray) -> Finding:
+    limit, names = limit_of(problem.naturals.flat, peak), problem.element_names
+    infinite = np.isinf(limit)
+    if infinite.any() and not _is_shape_limit(problem, peak, infinite):
+        return _separation(problem, peak, infinite, limit)
+    where = [f"{name} = {format_number(x)}" for name, x in zip(names[on_edge], limit[on_edge], strict=True)]
+    variables = variables_of(problem, on_edge)
+    unnamed = [name for name in problem.density.owners(peak.edge) if name not in variables]
+    where += [f"two elements of {name} are tied or perfectly correlated" for name in unnamed]
+    return Finding(
+        "boundary",
+        (*variables, *unnamed),
+        f"The {NAMES[problem.target]} is highest on the edge of the parameter space, where "
+        f"{listing(where)}. There is no standard error there: over repeated samples the estimate "
+        "is a point mass on the edge plus a half-normal, and the posterior is a truncated normal.",
+        "Use `pma.profile` for an interval and `pma.lr_test` for a test. For an estimate off the "
+        "edge, use `pma.find_map` with a prior that vanishes there, such as `pm.Gamma(alpha=2)` "
+        "for a scale or `pm.Beta(2, 2)` for a probability; if only the prior sets the limit, "
+        "lift it with `pma.wrap(model, bounds=...)`.",
+        {"edge": dict(zip(names[on_edge], limit[on_edge], strict=True)), "point": peak.x, "direction": peak.edge},
+    )
+
+
+def _is_shape_limit(problem: Problem, peak: Peak, infinite: np.ndarray) -> bool:
+    """Student's nu can be infinite; a slope that makes some observations certain cannot."""
+    density = problem.density
+    counts = {n: density.term(n) for n in density.snapshot.observed if density.snapshot.is_discrete(n)}
+    if not counts or density.latents:
+        return True
+    held = np.zeros(len(peak.x), bool)
+    for name in variables_of(problem, infinite):
+        held[density.parameters[name].span] = True
+    inside = np.where(held & (peak.edge != 0), problem.space.neutral, peak.x)
+    there, before = problem.outputs(counts).flat(np.array([peak.x, inside]))
+    return not np.any((there > -1e-7) & (before < 1e3 * there - 1e-12))
+
+
+def _separation(problem: Problem, peak: Peak, moving: np.ndarray, signs: np.ndarray) -> Finding:
+    pairs = zip(problem.element_names[moving], signs[moving], strict=True)
+    ways = [f"{name} goes to {'+' if sign > 0 else '-'}inf" for name, sign in pairs]
+    return Finding(
+        "separation",
+        variables_of(problem, moving),
+        f"The {NAMES[problem.target]} has no maximum: it keeps rising as {listing(ways)}. This "
+        "happens when a predictor separates the outcomes, or a group has only zeros.",
+        "Give these variables proper priors, such as `pm.Normal(0, 2.5)`, and use `pma.laplace` "
+        "or `pma.find_map`. `pma.lr_test` and `pma.profile` still work.",
+        {"point": peak.x, "direction": peak.direction if peak.direction.any() else peak.edge},
+    )
+
+
+def _no_maximum(problem: Problem, peak: Peak) -> Finding:
+    naturals, what = problem.naturals, NAMES[problem.target]
+    if peak.outcome == "stalled":
+        return Finding(
+            "no_convergence",
+            tuple(problem.density.parameters),
+            f"No maximum of the {what} was reached from any start that was tried.",
+            "Pass `initvals=` closer to the answer, and see what `pma.diagnose` says.",
+            {"point": peak.x, "value": peak.value},
+        )
+    share = np.abs(peak.direction) / np.where(problem.space.logarithmic, 1, np.abs(peak.x) + problem.prior_width * 1e-3)
+    way = np.where(share > 1e-3 * share.max(), peak.direction, 0)
+    before, after = naturals.flat(peak.x + np.outer([0, 1], way))
+    moving = before != after
+    if peak.outcome == "escapes":
+        return _separation(problem, peak, moving, after - before)
+    ways = [
+        f"{name} goes to {format_number(x)}"
+        for name, x in zip(problem.element_names[moving], naturals.flat(peak.x + 700 * way)[moving].round(12), strict=True)
+    ]
+    return Finding(
+        "unbounded",
+        variables_of(problem, moving),
+        f"The {what} grows without limit as {listing(ways) or 'a scale goes to 0'}: the model can "
+        "fit some observations exactly.",
+        "Keep the variable off that edge with a prior such as `pm.LogNormal` or "
+        "`pm.InverseGamma`, or share one scale among components, and use `pma.laplace`.",
+        {"point": peak.x, "direction": way},
+    )
+
+
+def _ridge(problem: Problem, peak: Peak, loose: np.ndarray) -> Finding:
+    names = list(problem.element_names[loose])
+    ways = problem.naturals.slopes((peak.x,), peak.flat.T)[:, loose]
+    at = problem.naturals.flat(peak.x)[loose]
+    count = peak.flat.shape[1]
+    return Finding(
+        "nonidentified",
+        variables_of(problem, loose),
+        f"The {NAMES[problem.target]} is flat along {count} direction{'s' * (count > 1)} in "
+        f"{listing(names)}: {_identified(names, ways, at)}.",
+        "Remove or fix one of them, or constrain them: `pm.ZeroSumNormal` for effects beside an "
+        "intercept. A `pm.Deterministic` of what is identified keeps its standard error.",
+        {"flat": dict(zip(names, ways.T, strict=True)), "point": peak.x, "direction": peak.flat[:, 0]},
+    )
+
+
+def _identified(names: list[str], ways: np.ndarray, at: np.ndarray) -> str:
+    """The combinations that the flat directions leave alone, as sums or else as products."""
+    if np.linalg.matrix_rank(ways / np.abs(ways).max(0), 1e-6) == len(names):
+        return f"the data say nothing about {'it' if len(names) == 1 else 'them'}"
+    with np.errstate(all="ignore"):
+        sums, products = _null_rows(ways), _null_rows(np.nan_to_num(ways / at))
+    tidy = [np.allclose(rows, np.round(2 * rows) / 2, atol=1e-3) for rows in (sums, products)]
+    as_products = tidy[1] and not tidy[0] and np.all(at != 0)
+    phrases = []
+    for row in products if as_products else sums:
+        text = ""
+        for name, c in zip(names, row, strict=True):
+            size = "" if np.isclose(abs(c), 1, atol=1e-3) else f"{abs(c):.3g}"
+            if c and as_products:
+                text += f" {'*' if c > 0 else '/'} {name}{' ** ' * bool(size)}{size}"
+            elif c:
+                text += f" {'+' if c > 0 else '-'} {size}{' * ' * bool(size)}{name}"
+        phrases.append(text[3:])
+    hedge = "" if any(tidy) else "near the estimate, "
+    return f"{hedge}only {listing(phrases, 4)} {'is' if len(phrases) == 1 else 'are'} identified"
+
+
+def _null_rows(ways: np.ndarray) -> np.ndarray:
+    """A sparse basis of the vectors orthogonal to `ways`, each with 1 as its first entry."""
+    units = np.abs(ways).max(0) + 1e-300
+    reduced, pivots = ways / units, []
+    for column in range(reduced.shape[1]):
+        rest = np.abs(reduced[len(pivots) :, column])
+        if rest.size and rest.max() > 1e-5:
+            row = len(pivots)
+            reduced[[row, row + rest.argmax()]] = reduced[[row + rest.argmax(), row]]
+            pivot = reduced[row] / reduced[row, column]
+            reduced -= np.outer(reduced[:, column], pivot)
+            reduced[row] = pivot
+            pivots.append(column)
+    others = np.setdiff1d(np.arange(reduced.shape[1]), pivots)
+    rows = np.eye(reduced.shape[1])[others]
+    rows[:, pivots] = -reduced[: len(pivots), others].T
+    rows = np.where(np.abs(rows) > 1e-5, rows, 0) / units
+    return rows / rows[np.arange(len(rows)), (rows != 0).argmax(1), None]

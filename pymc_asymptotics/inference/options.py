@@ -1,0 +1,49 @@
+"""Checks on the arguments that the public functions share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_asymptotics.errors import OptionError
+
+type RandomSeed = int | np.random.Generator | None
+
+
+def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise OptionError(f"`{name}` must be one of {list(choices)}, not {value!r}.")
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    whole = isinstance(value, int | float | np.number) and float(value).is_integer()
+    if isinstance(value, bool) or not whole or value < least:
+        raise OptionError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def probability(name: str, value: Any) -> float:
+    if not (isinstance(value, float | np.floating) and 0 < value < 1):
+        raise OptionError(f"`{name}` must lie between 0 and 1, such as 0.95, not {value!r}.")
+    return float(value)
+
+
+def generator(random_seed: RandomSeed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise OptionError(
+            f"`random_seed` must be a non-negative integer or a Generator, not {random_seed!r}."
+        ) from error
+
+
+def names(name: str, value: Any, known: Sequence[str]) -> list[str]:
+    """Variable names, from one name, one model variable, or a list of either."""
+    items = [value] if isinstance(value, str) or hasattr(value, "owner") else value
+    try:
+        found = [getattr(item, "name", item) for item in items]
+    except TypeError:
+        raise OptionError(f"`{name}` must be a list of names, not {value!r}.") from None
+    if unknown := [item for item in found if item not in known]:
+        raise OptionError(f"`{name}` names {unknown}; the choices are {list(known)}.")
+    return list(dict.fromkeys(found))

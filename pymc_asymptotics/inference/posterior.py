@@ -1,0 +1,196 @@
+"""The parameters' posterior: its modes, whether it integrates, and draws from it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.irregular import peak_findings, require_maximum, variables_of
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.starts import mode_seeds
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.correction import Sample, correct
+from pymc_asymptotics.numerics.differences import widths
+from pymc_asymptotics.numerics.modes import other_peaks
+from pymc_asymptotics.numerics.peak import Peak, inverse_root
+from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.numerics.tails import tail_powers
+
+IMPROPER = {"Flat", "HalfFlat"}
+MATERIAL = 0.02  # share of the mass from which a mode counts
+SEARCH_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Posterior:
+    peak: Peak
+    normal: Normal
+    sample: Sample
+    findings: list[Finding]
+
+
+def flat_priors(problem: Problem) -> np.ndarray:
+    """The coordinates whose prior has infinite mass."""
+    flags = np.zeros(problem.density.size, bool)
+    for name, block in problem.density.parameters.items():
+        flags[block.span] = problem.snapshot.family(name) in IMPROPER
+    return flags
+
+
+def improper(problem: Problem, coordinates: np.ndarray, x: np.ndarray, way: np.ndarray) -> Finding:
+    names = problem.density.owners(coordinates)
+    return Finding(
+        "improper",
+        names,
+        f"The posterior does not integrate: the flat prior on {listing(names)} has infinite mass "
+        "in a direction where the likelihood does not fall to zero.",
+        f"Give {listing(names)} a proper prior, such as `pm.Normal` or, for a scale, `pm.HalfNormal`.",
+        {"point": x, "direction": way},
+    )
+
+
+def impropriety(problem: Problem, peak: Peak) -> Finding | None:
+    """Look for infinite mass, which only a flat prior can supply."""
+    flat = flat_priors(problem)
+    if not flat.any() or peak.outcome in ("stalled", "unbounded"):
+        return None
+    ways = [way for way in (peak.direction, peak.edge, *peak.flat.T) if way.any()]
+    for way in ways:
+        moving = np.abs(way * peak.scale) > 1e-3 * np.abs(way * peak.scale).max()
+        far = problem.objective.values(peak.x + np.outer([50, -50], way / np.abs(way).max() * (1 + np.abs(peak.x).max()) * 0.2))
+        if (moving & flat).any() and (far.max() > peak.value - 5 or not (moving & ~flat).any() and not problem.density.potentials.constraints):
+            return improper(problem, moving & flat, peak.x, way)
+    if ways:
+        return None
+    normal = normal_at(problem, peak)
+    # The others are so well determined that their tails cannot plausibly level off.
+    doubtful = np.flatnonzero(flat)[np.argsort(-normal.sd[flat])][: int(np.clip(0.01 / (problem.objective.cost.value + 1e-9), 2, 200))]
+    powers = tail_powers(problem.objective, normal, doubtful, problem.space.logarithmic)
+    if powers.min() > 1.02:
+        return None
+    side, worst = np.unravel_index(powers.argmin(), powers.shape)
+    coordinates = np.isin(np.arange(len(flat)), doubtful[powers.min(0) <= 1.02])
+    way = (1 - 2 * side) * normal.sd * (np.arange(len(flat)) == doubtful[worst])
+    return improper(problem, coordinates, peak.x, way)
+
+
+def require_proper(problem: Problem, peak: Peak) -> None:
+    if finding := impropriety(problem, peak):
+        raise ModelError(str(finding))
+
+
+def normal_at(problem: Problem, peak: Peak) -> Normal:
+    """From the curvature; where there is none to trust, from how far the density takes to fall."""
+    if peak.regular:
+        return Normal.at_mode(peak.x, peak.root, peak.value)
+    x = peak.x if peak.outcome == "maximum" and not peak.edge.any() else problem.start()
+    with np.errstate(all="ignore"):
+        width = widths(problem.objective.values, x, 0.5, problem.prior_width)
+        for j in np.flatnonzero(peak.kink):  # beside a cliff, measure on the side that has mass
+            steps = np.outer(np.outer([1, -1], 2.0 ** np.arange(-30, 5)), np.eye(len(x))[j]) * problem.prior_width[j]
+            near = problem.objective.values(x + steps) > peak.value - 1
+            width[j] = np.abs(steps[near, j]).max(initial=width[j])
+    curvature = np.diag(width**-2.0)
+    if x is peak.x:
+        curvature = curvature * np.where(peak.kink, 1, 0.02) - peak.hessian
+    return Normal.at_mode(x, inverse_root(curvature), float(problem.objective.values(x)))
+
+
+def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> list[Peak]:
+    """The regular maxima that hold any mass worth counting, the heaviest first."""
+    if not peak.regular or not len(peak.x):
+        return [peak]
+    seeds = mode_seeds(problem.density, peak.x, problem.prior_width, 48)
+    peaks = [peak, *other_peaks(problem.objective, peak, problem.space, seeds, seconds)]
+    shares = mode_shares(peaks)
+    return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
+
+
+def mode_shares(peaks: list[Peak]) -> np.ndarray:
+    return softmax([Normal.at_mode(peak.x, peak.root, peak.value).log_mass for peak in peaks])
+
+
+def differing_elements(problem: Problem, a: Peak, b: Peak) -> np.ndarray:
+    """The natural elements in which two modes are clearly apart."""
+    naturals = problem.naturals
+    sd = np.linalg.norm(naturals.slopes((a.x,), a.root.T), axis=0)
+    gap = np.abs(naturals.flat(a.x) - naturals.flat(b.x)) / (sd + 1e-300)
+    return gap > min(2, gap.max() / 2)
+
+
+def approximate(
+    problem: Problem,
+    initvals: Mapping[str, Any] | None,
+    rng: np.random.Generator,
+    draws: int,
+    advance: Callable[[], None],
+) -> Posterior:
+    peak = problem.peak(initvals)
+    require_proper(problem, peak)
+    findings = []
+    if not peak.isolated or peak.edge.any():
+        if flat_priors(problem).any() or peak.outcome == "unbounded":
+            require_maximum(problem, peak)
+        findings = [_no_mode(problem, peak)]
+    peaks = all_modes(problem, peak)
+    modes = [normal_at(problem, each) for each in peaks]
+    sample = correct(problem.objective, modes, rng, draws, advance, peak.regular)
+    if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
+        findings.append(_several_modes(problem, peaks))
+    if sample.error >= 0.25:
+        findings.append(_inaccurate(problem, sample))
+    elif sample.pareto_k > 0.5:
+        findings += _heavy_tails(problem, modes[0])
+    return Posterior(peaks[0], modes[0], sample, findings)
+
+
+def _no_mode(problem: Problem, peak: Peak) -> Finding:
+    causes = peak_findings(problem, peak)
+    names = tuple(dict.fromkeys(name for cause in causes for name in cause.variables))
+    return Finding(
+        "non_normal",
+        names,
+        f"The posterior has no isolated mode in {listing(names)}, so the draws come from Monte "
+        "Carlo alone and may miss part of it.",
+        "Check them with `pma.compare`, and see `pma.diagnose` for the cause.",
+    )
+
+
+def _several_modes(problem: Problem, peaks: list[Peak]) -> Finding:
+    differing = np.any([differing_elements(problem, peaks[0], other) for other in peaks[1:]], 0)
+    shares = listing([f"{share:.0%}" for share in mode_shares(peaks)])
+    return Finding(
+        "multimodal",
+        variables_of(problem, differing),
+        f"The posterior has {len(peaks)} modes, holding about {shares} of its mass, which differ "
+        f"in {listing(list(problem.element_names[differing]))}. The draws cover those, but there "
+        "may be more, and means across modes say little.",
+        "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered "
+        "transform or a positive prior removes mirror images.",
+    )
+
+
+def _inaccurate(problem: Problem, sample: Sample) -> Finding:
+    return Finding(
+        "non_normal",
+        tuple(problem.density.parameters),
+        f"The posterior is too far from normal for the correction ({sample.method}) to settle: "
+        f"means may be off by {sample.error:.2g} posterior sd or more.",
+        "Use `pm.sample`, or reparameterise; `pma.diagnose` names the variables.",
+    )
+
+
+def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
+    everything = np.arange(min(problem.density.size, 200))
+    powers = tail_powers(problem.objective, normal, everything, problem.space.logarithmic).min(0)
+    names = problem.density.owners(np.isin(np.arange(problem.density.size), everything[powers < 3.1]))
+    message = (
+        f"The posterior of {listing(names)} has tails so heavy that its variance is infinite, and "
+        "the draws will cover them too thinly."
+    )
+    remedy = "Report quantiles from `pm.sample`, or use a prior with lighter tails."
+    return [Finding("non_normal", names, message, remedy)] if names else []

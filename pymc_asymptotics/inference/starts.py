@@ -1,0 +1,122 @@
+"""Where ascents begin."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.model.density import Density, Target
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.objective import Objective
+
+
+def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
+    """The model's start, overridden by each dict of natural or transformed values in turn."""
+    snapshot, given = density.snapshot, {}
+    for each in initvals:
+        if not isinstance(each, Mapping | None):
+            raise OptionError(f"`initvals` must be a dict of values by name, not {each!r}.")
+        given |= {getattr(key, "name", key): value for key, value in (each or {}).items()}
+    natural = {}
+    for name, value in given.items():
+        if name not in snapshot.free:
+            raise OptionError(
+                f"`initvals` names {name!r}, which is not a free variable. Give values on the "
+                f"natural scale for any of {list(snapshot.free)}."
+            )
+        try:
+            value = np.asarray(value, float).astype(snapshot.start[name].dtype)
+            natural[name] = np.broadcast_to(value, snapshot.shapes[name])
+        except (TypeError, ValueError):
+            raise OptionError(
+                f"`initvals[{name!r}]` must be numbers of shape {snapshot.shapes[name]}."
+            ) from None
+    x = density.unconstrain(natural)[0]
+    if outside := [name for name in density.owners(~np.isfinite(x)) if name in natural]:
+        raise OptionError(f"`initvals` for {listing(outside)} must lie strictly inside the support.")
+    return np.where(np.isfinite(x), x, density.start)
+
+
+def feasible_start(
+    objective: Objective, density: Density, target: Target, x: np.ndarray
+) -> np.ndarray:
+    """`x`, or a point found around it, at which the value and the gradient are finite."""
+
+    def usable(point: np.ndarray) -> bool:
+        return not len(point) or all(np.isfinite(each).all() for each in objective.gradients(point))
+
+    if np.isfinite(objective.values(x)) and usable(x):
+        return x
+    rng = np.random.default_rng(0)
+    count = int(np.clip(0.2 / (objective.cost.value + 1e-9), 8, 200))
+    unit = np.where(density.logarithmic, 1.0, np.maximum(np.abs(x), 1.0))
+    for spread in (0.1, 1, 3, 10, 100, 1e4):
+        reach = np.where(density.logarithmic, min(spread, 3 + np.log(spread)), spread) * unit
+        noise = rng.standard_normal((count, len(x))) * rng.random((count, 1))
+        noise[::4], noise[1::4] = np.abs(noise[::4]), -np.abs(noise[1::4])
+        points = x + reach * noise * (rng.random(noise.shape) < rng.uniform(0.2, 2, (count, 1)))
+        values = objective.values(points)
+        for index in np.argsort(-values)[:3]:
+            if np.isfinite(values[index]) and usable(points[index]):
+                return points[index]
+    raise _impossible(density, target, x)
+
+
+def _impossible(density: Density, target: Target, x: np.ndarray) -> ModelError:
+    terms = {name: term for (part, name), term in density.terms(target).items() if part == "density"}
+    values = density.context().program(list(terms.values()))(x, *[density.latent_start] * bool(density.latents))
+    problems = []
+    for name, term in zip(terms, values, strict=True):
+        if not (bad := ~np.isfinite(term)).any():
+            continue
+        problems.append(repr(name))
+        y = density.snapshot.observations.get(name)
+        if y is not None and y.shape == term.shape and y.ndim:
+            first = np.argwhere(bad)[0]
+            problems[-1] += f" (at {bad.sum()} of {y.size} values, first {y[*first]} at {first.tolist()})"
+    if not problems:
+        return ModelError(
+            "The log-density has no finite derivative at the start or anywhere tried around it. "
+            "Pass `initvals=` at which it has one."
+        )
+    return ModelError(
+        f"The log-density of {listing(problems)} is not finite at the start, or anywhere tried "
+        "around it. Check that the data lie in the distribution's support and that no predictor "
+        "is NaN or infinite, or pass `initvals=`."
+    )
+
+
+def scattered(
+    start: np.ndarray, width: np.ndarray, logarithmic: np.ndarray, objective: Objective
+) -> Iterator[np.ndarray]:
+    """Starts at growing distances, by turns relative to the start's size and to the prior's."""
+    rng = np.random.default_rng(0)
+    count = int(np.clip(0.1 / (objective.cost.hessian + objective.cost.call), 2, 12))
+    for attempt in range(count):
+        noise = rng.standard_normal((20, len(start))) * (0.3 + 0.15 * attempt)
+        relative = (attempt % 2 == 0) & ~logarithmic & (start != 0)
+        points = np.where(relative, start * np.exp(2 * noise), start + width * noise)
+        yield points[objective.values(points).argmax()]
+
+
+def mode_seeds(density: Density, mode: np.ndarray, width: np.ndarray, count: int) -> np.ndarray:
+    """Likely places for other modes: mirror images and relabellings first, then the prior's bulk."""
+    rng, signed = np.random.default_rng(0), ~density.logarithmic
+    seeds = [np.where(signed, -mode, mode), 2 * density.start - mode]
+    for flip in (1, -1):
+        swapped = mode.copy()
+        for block in density.parameters.values():
+            own = mode[block.span]
+            scalar = own * np.where(signed[block.span], 1, flip)
+            swapped[block.span] = np.flip(own.reshape(block.shape), -1).ravel() if len(own) > 1 else scalar
+        seeds.append(swapped)
+    for block in list(density.parameters.values())[:12]:
+        if signed[block.span].any():
+            seeds.append(mode.copy())
+            seeds[-1][block.span] *= np.where(signed[block.span], -1, 1)
+    noise = rng.standard_normal((count, len(mode))) * rng.choice([0.3, 1, 1.5], (count, 1))
+    random = density.start + noise * np.maximum(width, signed * np.abs(mode - density.start))
+    seeds = list(np.array(seeds)[np.sort(np.unique(seeds, axis=0, return_index=True)[1])])
+    mixed = [x for pair in zip(seeds, random, strict=False) for x in pair]
+    return np.array([*mixed, *random[len(seeds) :]])

@@ -1,0 +1,178 @@
+"""`wrap`: a snapshot of a model that keeps its graphs and fits for reuse."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import pymc as pm
+
+from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.graph.program import Backend
+from pymc_asymptotics.inference import options
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.model import charts
+from pymc_asymptotics.model.density import Density, Target
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.latents import Structure, choose_latents
+from pymc_asymptotics.model.potentials import potential_roles
+from pymc_asymptotics.model.snapshot import Snapshot
+
+MAX_PARAMETERS = 5000
+
+
+class Wrapped(Displayed):
+    """A model as `wrap` read it. Pass it wherever a model is accepted.
+
+    Attributes
+    ----------
+    latent : tuple of str
+        The variables that are integrated out.
+    parameters : tuple of str
+        The other free variables.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        latent: Any = "auto",
+        prior_potentials: Any = None,
+        bounds: Mapping[Any, Any] | None = None,
+        initvals: Mapping[Any, Any] | None = None,
+        backend: Backend = "auto",
+    ) -> None:
+        options.one_of("backend", backend, ["auto", "numpy", "numba"])
+        self.snapshot, self.backend, self.initvals = snapshot, backend, initvals
+        self.structure = Structure(snapshot)
+        if prior_potentials is not None:
+            prior_potentials = options.names("prior_potentials", prior_potentials, [*snapshot.potentials])
+        self.potentials = potential_roles(snapshot, prior_potentials)
+        if isinstance(latent, str) and latent == "auto":
+            latent = choose_latents(self.structure)
+        chosen = options.names("latent", latent, [*snapshot.free])
+        self.latent = tuple(name for name in snapshot.free if name in chosen)
+        self.parameters = tuple(name for name in snapshot.free if name not in chosen)
+        if not isinstance(bounds or {}, Mapping):
+            raise OptionError("`bounds` must be a dict, such as {'slope': (-np.inf, np.inf)}.")
+        self.bounds = {getattr(key, "name", key): pair for key, pair in (bounds or {}).items()}
+        charts.bounded({}, self.bounds, self.parameters)
+        size = sum(snapshot.size(n) for n in self.parameters if not snapshot.is_discrete(n))
+        if size > MAX_PARAMETERS:
+            largest = max(self.parameters, key=snapshot.size)
+            raise ModelError(
+                f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. If "
+                f"{largest!r} is a random effect, integrate it out with `latent=[{largest!r}]`."
+            )
+        self._kept: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """The result of `make`, which runs once for each key."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = make()
+            return self._kept[key]
+
+    def density(self, target: Target) -> Density:
+        snapshot = self.snapshot
+        if target == "unconstrained":
+            chart = charts.posterior_chart(snapshot, self.latent)
+        else:
+            chart = charts.edge_chart(snapshot, self.latent)
+        if target == "likelihood":
+            chart = charts.bounded(chart, self.bounds, self.parameters)
+        same = all(chart[name] is snapshot.transforms[name] for name in chart)
+        return self.kept(
+            ("density", same or target),
+            lambda: Density(snapshot, chart, self.latent, (), self.potentials, self.backend),
+        )
+
+    def problem(self, target: Target) -> Problem:
+        if self.latent:
+            raise ModelError(f"Random effects: {self.latent}")
+        return self.kept(("problem", target), lambda: Problem(self.density(target), target, self.initvals))
+
+    def likelihood(self) -> Problem:
+        """The likelihood's problem, once it is clear what the likelihood is."""
+        self.potentials.require_settled()
+        if not any(map(self.snapshot.size, self.snapshot.observed)) and not self.potentials.likelihood:
+            raise ModelError(
+                "The model has no observed data, so it has no likelihood. Pass `observed=` to a "
+                "distribution, or use `find_map` or `laplace` for the prior."
+            )
+        return self.problem("likelihood")
+
+    def sampling_model(self) -> AbstractContextManager[Any]:
+        """The PyMC model with the snapshot's data, for the length of a `with` block."""
+        return self.snapshot.sampling_model()
+
+    def _panel(self) -> Panel:
+        def sized(names: Sequence[str]) -> str:
+            return listing([f"{n} ({self.snapshot.size(n):,})" for n in names], 12) or "none"
+
+        facts = ("Parameters", self.parameters), ("Integrated out", self.latent)
+        return Panel(
+            "Wrapped model",
+            "ok",
+            "A snapshot of the model and its data; later changes to either do not reach it.",
+            facts=tuple((k, sized(v)) for k, v in (*facts, ("Observed", [*self.snapshot.observed]))),
+        )
+
+
+def wrap(
+    model: Any = None,
+    *,
+    latent: Any = "auto",
+    prior_potentials: Sequence[str] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    initvals: Mapping[str, Any] | None = None,
+    backend: Backend = "auto",
+) -> Wrapped:
+    """Take a snapshot of a model and its data, which keeps its graphs and fits for reuse.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        Also a frozen, Bambi or wrapped model. Defaults to the enclosing ``with`` block.
+    latent : "auto" or list of str
+        The variables to integrate out. ``"auto"`` takes random effects and imputed data, and
+        ``[]`` gives joint modes.
+    prior_potentials : list of str, optional
+        The potentials that are part of the prior; the others are then likelihood.
+    bounds : dict, optional
+        ``{name: (lower, upper)}``, replacing the range that a prior gives the likelihood.
+    initvals : dict, optional
+        Starting values on the natural scale.
+    backend : {"auto", "numpy", "numba"}
+        ``"auto"`` starts in NumPy, and compiles a ``scan`` once running it has cost as much.
+
+    Returns
+    -------
+    Wrapped
+    """
+    automatic = isinstance(latent, str) and latent == "auto"
+    if not isinstance(model, Wrapped):
+        return Wrapped(Snapshot(_pymc_model(model)), latent, prior_potentials, bounds, initvals, backend)
+    if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
+        return model
+    if prior_potentials is None and not model.potentials.ambiguous:
+        prior_potentials = model.potentials.prior
+    return Wrapped(
+        model.snapshot,
+        model.latent if automatic else latent,
+        prior_potentials,
+        model.bounds if bounds is None else bounds,
+        model.initvals if initvals is None else initvals,
+        model.backend if backend == "auto" else backend,
+    )
+
+
+def _pymc_model(model: Any) -> Any:
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise ModelError("No model was given. Pass one, or call this inside `with model:`.")
+    if not hasattr(model, "free_RVs"):
+        raise ModelError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
+    return model

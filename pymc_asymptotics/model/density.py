@@ -1,0 +1,214 @@
+"""A model's log-density terms as graphs of two flat vectors: parameters and latents."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.program import Backend, Program
+from pymc_asymptotics.graph.rebuild import is_labelled, rebuild, stabilise, without_labels
+from pymc_asymptotics.graph.tape import leading
+from pymc_asymptotics.model.charts import Chart
+from pymc_asymptotics.model.potentials import PotentialRoles
+from pymc_asymptotics.model.snapshot import Snapshot, typed_like
+
+# "posterior" is the density on the natural scale; "unconstrained" adds the Jacobian.
+type Target = Literal["likelihood", "posterior", "unconstrained"]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Where one variable's unconstrained values lie in a flat vector."""
+
+    start: int
+    shape: tuple[int, ...]
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + int(np.prod(self.shape)))
+
+
+def _lay_out(shapes: Mapping[str, tuple[int, ...]]) -> tuple[dict[str, Block], int]:
+    blocks, size = {}, 0
+    for name, shape in shapes.items():
+        blocks[name] = Block(size, shape)
+        size = blocks[name].span.stop
+    return blocks, size
+
+
+def total(terms: Iterable[Variable]) -> Variable:
+    sums = [term.sum(dtype="float64") for term in terms]
+    return pt.add(*sums) if len(sums) > 1 else sums[0] if sums else pt.zeros((), "float64")
+
+
+class Density:
+    """The graphs of one snapshot in one chart.
+
+    Discrete variables stay as their placeholders. `omitted` variables integrate to one on their
+    own, and are left out of the density.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        chart: Chart,
+        latent: Sequence[str],
+        omitted: Sequence[str],
+        potentials: PotentialRoles,
+        backend: Backend,
+    ) -> None:
+        self.snapshot, self.chart, self.backend = snapshot, chart, backend
+        self.potentials, self.omitted = potentials, tuple(omitted)
+        kept = [name for name in snapshot.free if name not in omitted]
+        self.discrete = [name for name in kept if snapshot.is_discrete(name)]
+        self._continuous = [name for name in kept if name not in self.discrete]
+        forward = [self._transformed("forward", n, snapshot.values[n]) for n in self._continuous]
+        naturals = {snapshot.values[name]: x for name, x in snapshot.start.items()}
+        self._forward = Program(naturals, without_labels(forward), snapshot.data)
+        shapes = dict(
+            zip(self._continuous, map(np.shape, self._forward(*naturals.values())), strict=True)
+        )
+        self.parameters, self.size = _lay_out({n: s for n, s in shapes.items() if n not in latent})
+        self.latents, self.latent_size = _lay_out({n: s for n, s in shapes.items() if n in latent})
+        self.theta, self.u = vector(self.size, "parameters"), vector(self.latent_size, "latents")
+        self.start, self.latent_start = map(_finite, self.unconstrain({}))
+        self._copies: dict[Variable, Variable] = {}
+        self._jacobians: dict[str, Variable] = {}
+        for name in self._continuous:
+            self._substitute(name)
+
+    def _transformed(self, method: str, name: str, value: Variable) -> Variable:
+        snapshot, transform = self.snapshot, self.chart[name]
+        if transform is None:
+            return value
+        if is_labelled(snapshot.free[name]) and type(transform).__module__.startswith("pymc.dims"):
+            like = snapshot.free[name] if method == "forward" else snapshot.value_variables[name]
+            return getattr(transform, method)(typed_like(value, like), *snapshot.arguments(name)).values
+        return pt.as_tensor(getattr(transform, method)(value, *snapshot.arguments(name)))
+
+    def raw(self, name: str) -> Variable:
+        """A variable's unconstrained values."""
+        flat, block = (
+            (self.u, self.latents[name]) if name in self.latents else (self.theta, self.parameters[name])
+        )
+        if not block.shape:
+            return flat[block.start]
+        piece = flat[block.span]
+        return piece if len(block.shape) == 1 else piece.reshape(block.shape)
+
+    def _substitute(self, name: str) -> None:
+        raw, value = self.raw(name), self.snapshot.values[name]
+        self._copies |= {self.theta: self.theta, self.u: self.u}
+        [natural] = rebuild([self._transformed("backward", name, raw)], self._copies)
+        self._copies[value] = pt.cast(natural, value.type.dtype)
+        if hasattr(self.chart[name], "log_jac_det"):
+            self._jacobians[name] = self._transformed("log_jac_det", name, raw)
+
+    def express(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Graphs over the snapshot's placeholders, as graphs over the two vectors."""
+        return without_labels(rebuild(graphs, self._copies))
+
+    @cached_property
+    def _terms(self) -> dict[tuple[str, str], Variable]:
+        snapshot = self.snapshot
+        densities = {n: g for n, g in snapshot.log_densities.items() if n not in self.omitted}
+        for name in self.latents:
+            if standard := getattr(self.chart[name], "log_density", None):
+                densities[name] = standard(self.raw(name))
+        graphs = {("density", name): g for name, g in (densities | snapshot.potentials).items()}
+        graphs |= {("jacobian", name): g for name, g in self._jacobians.items()}
+        private = rebuild(rebuild(list(graphs.values()), self._copies), {})
+        return dict(zip(graphs, stabilise(private), strict=True))
+
+    def term(self, name: str) -> Variable:
+        """The elementwise log-density of one variable or potential, without any Jacobian."""
+        return self._terms["density", name]
+
+    @property
+    def data_names(self) -> list[str]:
+        """The observed variables and the potentials that belong to the likelihood."""
+        return [*self.snapshot.observed, *self.potentials.likelihood]
+
+    def terms(self, target: Target) -> dict[tuple[str, str], Variable]:
+        """Keyed by "density" or "jacobian", and name. Latents count in every target."""
+        always = {*self.data_names, *self.potentials.constraints, *self.latents}
+        optional = {"likelihood": (), "posterior": ("density",)}.get(target, ("density", "jacobian"))
+        return {
+            (part, name): term
+            for (part, name), term in self._terms.items()
+            if name in always or part in optional
+        }
+
+    def context(self, varying: Sequence[str] = ()) -> Context:
+        """Programs take the data named in `varying`, then the parameters, then any latents."""
+        snapshot = self.snapshot
+        current = snapshot.start | snapshot.observations
+        examples = {snapshot.values[name]: current[name] for name in varying}
+        examples[self.theta] = self.start
+        if self.latents:
+            examples[self.u] = self.latent_start
+        held = {snapshot.values[name]: current[name] for name in (*self.discrete, *self.omitted)}
+        fixed = {k: v for k, v in (snapshot.data | held).items() if k not in examples}
+        return Context(examples, fixed, self.backend)
+
+    def unconstrain(self, natural: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Parameters and latents for natural values; the model's start fills the gaps."""
+        found = self._forward(*(natural.get(n, x) for n, x in self.snapshot.start.items()))
+        values = dict(zip(self._continuous, found, strict=True))
+        first = next(iter(self.parameters | self.latents), None)
+        own = (self.parameters | self.latents)[first].shape if first else ()
+        batch = leading(values[first], len(own)) if first else ()
+        theta, u = (
+            np.concatenate([np.zeros((*batch, 0)), *(values[n].reshape(*batch, -1) for n in blocks)], -1)
+            for blocks in (self.parameters, self.latents)
+        )
+        return theta, u
+
+    @cached_property
+    def quantities(self) -> dict[str, Variable]:
+        """Every free variable and Deterministic, on the natural scale."""
+        snapshot = self.snapshot
+        graphs = {name: snapshot.values[name] for name in snapshot.free} | snapshot.deterministics
+        return dict(zip(graphs, self.express(list(graphs.values())), strict=True))
+
+    @cached_property
+    def logarithmic(self) -> np.ndarray:
+        """The coordinates that reach an edge of the natural range at infinity."""
+        flags = np.zeros(self.size, bool)
+        for name, block in self.parameters.items():
+            if self.chart[name] is None or getattr(self.chart[name], "name", "") == "circular":
+                continue
+            program = self.context().program([self.quantities[name]])
+            own = np.arange(self.size)[block.span]
+            points = np.tile(self.start, (3, len(own), 1))
+            points[..., block.span] = np.multiply.outer([0.3, 0.8, 1.3], np.eye(len(own)))
+            [x] = program(points, *[self.latent_start] * bool(self.latents))
+            low, middle, high = x.reshape(3, len(own), -1)
+            bend = np.abs(low + high - 2 * middle).max(-1, initial=0)
+            flags[own] = bend > 1e-6 * np.abs(high - low).max(-1, initial=0)
+        return flags
+
+    def owners(self, coordinates: np.ndarray) -> tuple[str, ...]:
+        """The parameters that have any of the marked coordinates."""
+        return tuple(n for n, block in self.parameters.items() if np.any(coordinates[block.span]))
+
+    def coordinate_names(self) -> list[str]:
+        """As PyMC names them: `sigma_log__`, `beta[age]`."""
+        snapshot = self.snapshot
+        return [
+            label
+            for name, block in self.parameters.items()
+            for label in snapshot.labels.elements(
+                name, block.shape, snapshot.value_variables[name].name
+            )
+        ]
+
+
+def _finite(x: np.ndarray) -> np.ndarray:
+    """An ordered vector of equal support points has no image; zero is as good a start."""
+    return np.where(np.isfinite(x), x, 0.0)

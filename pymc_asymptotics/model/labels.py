@@ -1,0 +1,55 @@
+"""Dims and coords, and the names of single elements."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+
+class Labels:
+    def __init__(self, dims: Mapping[str, Sequence[str | None]], coords: Mapping[str, Any]) -> None:
+        self._dims = {name: tuple(own) for name, own in dims.items()}
+        self._coords = {dim: values for dim, values in coords.items() if values is not None}
+        self._indexes: dict[str, pd.Index] = {}
+
+    def axes(self, name: str, shape: Sequence[int]) -> dict[str, pd.Index]:
+        """A variable's dims with their coordinates, named as ArviZ names them."""
+        given = self._dims.get(name, ())
+        axes: dict[str, pd.Index] = {}
+        for axis, size in enumerate(shape):
+            dim = given[axis] if len(given) == len(shape) else None
+            if dim in self._coords and dim not in self._indexes:
+                self._indexes[dim] = pd.Index(self._coords[dim], tupleize_cols=False)
+            index = self._indexes.get(dim or "", pd.RangeIndex(size))
+            if dim is None or dim in axes or len(index) != size:
+                dim, index = f"{name}_dim_{axis}", index if len(index) == size else pd.RangeIndex(size)
+            axes[dim] = index
+        return axes
+
+    def dataset(self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str] = ()) -> xr.Dataset:
+        variables, coords = {}, {}
+        for name, array in arrays.items():
+            axes = self.axes(name, array.shape[len(sample_dims) :])
+            coords |= dict(zip(sample_dims, map(np.arange, array.shape), strict=False)) | axes
+            variables[name] = ((*sample_dims, *axes), array)
+        return xr.Dataset(variables, {k: v for k, v in coords.items() if k not in variables})
+
+    def elements(self, name: str, shape: Sequence[int], shown_as: str | None = None) -> list[str]:
+        return element_names(shown_as or name, self.axes(name, shape).values())
+
+
+def element_names(name: str, indexes: Iterable[pd.Index]) -> list[str]:
+    """`beta[age]`, `beta[dose]`, ... in C order."""
+    labels = [index.astype(str) for index in indexes]
+    if not labels:
+        return [name]
+    return [f"{name}[{', '.join(each)}]" for each in itertools.product(*labels)]
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    """Names for a sentence: "a, b and c", or "a, b and 40 more"."""
+    names = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,64 @@
+"""New data sets from a fitted model."""
+
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.graph.draws import stream
+from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.graph.rebuild import rebuild, without_labels
+from pymc_asymptotics.model.density import Density
+from pymc_asymptotics.model.snapshot import typed_like
+
+
+class Simulator:
+    """Redraws the latents and the observations; covariates and missingness stay as they are."""
+
+    def __init__(self, density: Density) -> None:
+        self.density, self.snapshot = density, density.snapshot
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the model does not describe the experiment, if it does not."""
+        snapshot = self.snapshot
+        if self.density.potentials.likelihood:
+            name = self.density.potentials.likelihood[0]
+            return f"the potential {name!r} is part of the likelihood, and cannot be drawn from"
+        for name, y in snapshot.observations.items():
+            arguments = [a for a in snapshot.arguments(name) if hasattr(a.type, "dtype")]
+            if snapshot.family(name) == "Censored":
+                limits = self.density.context().trace(self.density.express(arguments[-2:])).outputs
+                if any(limit.constant and limit.uniform is None for limit in limits):
+                    return f"the censoring limits of {name!r} differ by row, so they are data too"
+            for root in ancestors(without_labels(arguments)):
+                data = None if root.owner else snapshot.data.get(root, getattr(root, "data", None))
+                if y.size > 3 and y.std() and np.array_equal(data, y) and root.name != name:
+                    return f"the data of {name!r} also appear among its own predictors"
+        try:
+            self._program(self.density.start, stream(np.random.default_rng(0)))
+        except NotImplementedError:
+            return f"there is no random generator for one of {[*snapshot.observed, *self.density.latents]}"
+        except ValueError:
+            pass  # the start need not be a point that can be drawn from
+        return None
+
+    @cached_property
+    def _program(self) -> Program:
+        density, snapshot = self.density, self.snapshot
+        held = {
+            snapshot.free[name]: typed_like(density.quantities[name], snapshot.free[name])
+            for name in (*density.parameters, *density.discrete)
+        }
+        graphs = rebuild(list(snapshot.observed.values()), held)
+        return snapshot.sampler({density.theta: density.start}, graphs)
+
+    def __call__(self, x: np.ndarray, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+        """`count` values of each observed variable, along a first axis."""
+        if self.obstacle:
+            raise ModelError(f"The model cannot simulate its own data: {self.obstacle}.")
+        try:
+            return self._program(x, stream(rng, count))
+        except ValueError as error:
+            raise ModelError(f"The model cannot simulate at the fitted values: {error}") from error

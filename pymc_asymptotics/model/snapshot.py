@@ -1,0 +1,178 @@
+"""A PyMC model's variables and data at one moment, as graphs over plain placeholders."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import conditional_logp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType, random_generator_type
+from pytensor.xtensor.basic import xtensor_from_tensor
+
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.graph.draws import stream
+from pymc_asymptotics.graph.program import Program, evaluate
+from pymc_asymptotics.graph.rebuild import generators, is_labelled, rebuild, without_labels
+from pymc_asymptotics.model.labels import Labels
+
+
+def placeholder(like: Variable, name: str) -> Variable:
+    dtype = "float64" if like.type.dtype.startswith("float") else like.type.dtype
+    return pt.TensorType(dtype, like.type.shape)(name)
+
+
+def typed_like(tensor: Variable, like: Variable) -> Variable:
+    """`tensor` in the form that the model uses for `like`."""
+    tensor = pt.cast(tensor, like.type.dtype)
+    return xtensor_from_tensor(tensor, like.type.dims) if is_labelled(like) else tensor
+
+
+class Snapshot:
+    """What later changes to the model or to its `pm.Data` cannot affect.
+
+    `values` has a placeholder for each free variable (natural scale) and each observed one, and
+    `data` the arrays behind the observed placeholders and the shared variables.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.free = {rv.name: rv for rv in model.free_RVs}
+        self.observed = {rv.name: rv for rv in model.observed_RVs}
+        self.rvs = self.free | self.observed
+        if not self.free:
+            raise ModelError("The model has no free variables, so there is nothing to estimate.")
+        self._potentials = {each.name: each for each in model.potentials}
+        self._deterministics = {each.name: each for each in model.deterministics}
+        self.transforms = {name: model.rvs_to_transforms[rv] for name, rv in self.free.items()}
+        self.value_variables = {name: model.rvs_to_values[rv] for name, rv in self.rvs.items()}
+        self._initial_values = dict(model.rvs_to_initial_values)
+        self._data_variables = list(model.data_vars)
+        self.labels = Labels(model.named_vars_to_dims, model.coords)
+        roots = [*model.named_vars.values(), *self.value_variables.values()]
+        self.data: dict[Variable, Any] = {
+            variable: variable.get_value(borrow=True)  # set_data swaps arrays, never edits them
+            for variable in ancestors(roots)
+            if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+        }
+        self._shared = list(self.data)
+        self.observations = self._read_observations()
+        self.start = self._read_start()
+        self.shapes = {name: x.shape for name, x in (self.start | self.observations).items()}
+        self.values = {name: placeholder(rv, name) for name, rv in self.rvs.items()}
+        self.data |= {self.values[name]: y for name, y in self.observations.items()}
+        self._typed = {rv: typed_like(self.values[name], rv) for name, rv in self.rvs.items()}
+        self._copies = dict(self._typed)
+
+    def _read_observations(self) -> dict[str, np.ndarray]:
+        graphs = {name: self.value_variables[name] for name in self.observed}
+        for name, graph in graphs.items():
+            if generators([graph]):
+                raise _random_density(name)
+        values = evaluate(without_labels(list(graphs.values())), self.data)
+        return dict(zip(graphs, map(np.asarray, values), strict=True))
+
+    def _read_start(self) -> dict[str, np.ndarray]:
+        graphs = make_initial_point_expression(
+            free_rvs=list(self.free.values()),
+            rvs_to_transforms={},
+            initval_strategies=self._initial_values,
+        )
+        # PyMC copies shared variables here; a copy has its original's container.
+        originals = {id(variable.container): variable for variable in self._shared}
+        copies = [v for v in ancestors(graphs) if id(getattr(v, "container", None)) in originals]
+        graphs = rebuild(graphs, {copy: originals[id(copy.container)] for copy in copies})
+        values = self.sampler({}, graphs)(stream(np.random.default_rng(0)))
+        return dict(zip(self.free, values, strict=True))
+
+    def sampler(self, examples: Mapping[Variable, Any], graphs: Sequence[Variable]) -> Program:
+        """A program for random graphs, whose last argument is a `stream`."""
+        graphs, rng = without_labels(graphs), random_generator_type()
+        graphs = rebuild(graphs, dict.fromkeys(generators(graphs), rng))
+        return Program({**examples, rng: stream(np.random.default_rng(0))}, graphs, self.data)
+
+    def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """The model's own graphs, reading placeholders where they read random variables."""
+        return rebuild(graphs, self._copies)
+
+    def arguments(self, name: str) -> list[Variable]:
+        """The inputs of a variable's distribution."""
+        return self.in_values(self.rvs[name].owner.inputs)
+
+    def family(self, name: str) -> str:
+        """The name of a variable's distribution, such as "Normal"."""
+        op = self.rvs[name].owner.op
+        return type(getattr(op, "core_op", op)).__name__.removesuffix("RV")
+
+    def size(self, name: str) -> int:
+        return int(np.prod(self.shapes[name]))
+
+    def is_discrete(self, name: str) -> bool:
+        return not self.rvs[name].type.dtype.startswith("float")
+
+    @cached_property
+    def log_densities(self) -> dict[str, Variable]:
+        """Each variable's elementwise log-density on the natural scale."""
+        try:
+            found = conditional_logp(self._typed, warn_rvs=False)
+        except (NotImplementedError, RuntimeError) as error:
+            raise ModelError(
+                f"PyMC cannot derive this model's log-density ({error}). "
+                "Give each CustomDist a `logp`."
+            ) from error
+        terms = {name: found[self._typed[rv]] for name, rv in self.rvs.items()}
+        for name, term in terms.items():
+            if generators([term]):
+                raise _random_density(name)
+        return terms
+
+    @cached_property
+    def potentials(self) -> dict[str, Variable]:
+        graphs = self.in_values(list(self._potentials.values()))
+        for name, graph in zip(self._potentials, graphs, strict=True):
+            if generators([graph]):
+                raise _random_density(name)
+        return dict(zip(self._potentials, graphs, strict=True))
+
+    @cached_property
+    def deterministics(self) -> dict[str, Variable]:
+        """Those that are functions of the variables; one that draws its own noise is not."""
+        graphs = self.in_values(list(self._deterministics.values()))
+        pairs = zip(self._deterministics, graphs, strict=True)
+        return {name: graph for name, graph in pairs if not generators([graph])}
+
+    def constant_data(self) -> dict[str, np.ndarray]:
+        observed = set(ancestors([self.value_variables[name] for name in self.observed]))
+        arrays = {v.name: self.data[v] if v in self.data else v.data for v in self._data_variables}
+        hidden = {variable.name for variable in observed.intersection(self._data_variables)}
+        return {k: x for k, x in arrays.items() if k not in hidden and isinstance(x, np.ndarray)}
+
+    @contextmanager
+    def sampling_model(self) -> Iterator[Any]:
+        """The model itself, holding the snapshot's data for the length of the block."""
+        now = [*self.model.free_RVs, *self.model.observed_RVs, *self.model.potentials]
+        if added := [v.name for v in now if v.name not in self.rvs | self._potentials]:
+            raise ModelError(
+                f"The model gained {', '.join(added)} after it was wrapped. Wrap it again."
+            )
+        current = {variable: variable.get_value(borrow=True) for variable in self._shared}
+        changed = [variable for variable, x in current.items() if x is not self.data[variable]]
+        try:
+            for variable in changed:
+                variable.set_value(self.data[variable], borrow=True)
+            yield self.model
+        finally:
+            for variable in changed:
+                variable.set_value(current[variable], borrow=True)
+
+
+def _random_density(name: str) -> ModelError:
+    return ModelError(
+        f"The log-density of {name!r} is random (Minibatch or Simulator), so it has no fixed "
+        "maximum. Use the full data and a distribution with a log-density."
+    )

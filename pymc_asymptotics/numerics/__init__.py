@@ -1,0 +1,1 @@
+"""Algorithms on arrays and callables, with no knowledge of PyMC."""

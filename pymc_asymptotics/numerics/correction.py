@@ -1,0 +1,165 @@
+"""From a normal approximation to draws of the posterior, by the cheapest means that is enough."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_asymptotics.numerics import emulator
+from pymc_asymptotics.numerics.importance import (
+    LogDensity,
+    Pool,
+    adapt,
+    effective_size,
+    resample,
+    smooth_tail,
+)
+from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
+from pymc_asymptotics.numerics.tempering import temper
+
+CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
+AFFORDABLE = 8.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Equally weighted draws. `error` estimates the worst mean's error in posterior sds."""
+
+    draws: np.ndarray
+    method: str
+    log_evidence: float
+    error: float
+    effective_draws: float
+    pareto_k: float = np.nan
+
+
+def plain(normal: Normal, rng: np.random.Generator, draws: int, error: float = np.nan) -> Sample:
+    points = normal.place(balanced_normal(rng, draws, len(normal.mean)))
+    return Sample(points, "none", normal.log_mass, error, draws)
+
+
+def correct(
+    objective: Objective,
+    modes: Sequence[Normal],
+    rng: np.random.Generator,
+    draws: int,
+    advance: Callable[[], None] = lambda: None,
+    smooth: bool = True,
+) -> Sample:
+    """`smooth` says that the first normal comes from the exact curvature at a regular mode."""
+    normal, size, cost = modes[0], objective.size, objective.cost
+    if not size:
+        return plain(normal, rng, draws, 0.0)
+    wanted = max(2.5 * draws, 2500)
+    seconds = 2 * wanted * cost.value
+    tolerance = min(1.5 / np.sqrt(draws), 0.05)
+
+    def values(x: np.ndarray) -> np.ndarray:
+        advance()
+        return objective.values(x)
+
+    with np.errstate(all="ignore"):
+        if smooth and len(modes) == 1:
+            if _is_normal(objective, normal, rng):
+                return plain(normal, rng, draws, 0.0)
+            costly = seconds > CHEAP * max(draws / 1000, 1) or size > 40
+            if costly and (sample := _shift(objective, normal, rng, draws, tolerance)):
+                return sample
+            if size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4):
+                found = emulator.emulate(values, normal, rng, 2 * tolerance, 150 + 60 * size)
+                if found and (sample := _weigh(found[0], modes, rng, draws, wanted, 1e-5)[0]):
+                    error = float(np.hypot(sample.error, found[1] / 2))
+                    method = "importance sampling of an emulator"
+                    return Sample(sample.draws, method, sample.log_evidence, error, sample.effective_draws)
+        sample, pool = _weigh(values, modes, rng, draws, wanted, cost.value)
+        if sample:
+            return sample
+        run = temper(objective, pool.proposal, rng, draws, advance)
+        shape = smooth_tail(pool.log_weights)[1] if pool.efficiency else np.inf
+    method = "sequential Monte Carlo"
+    return Sample(run.draws, method, run.log_evidence, run.error, run.effective_draws, shape)
+
+
+def _is_normal(objective: Objective, normal: Normal, rng: np.random.Generator) -> bool:
+    z = rng.standard_normal((2, objective.size)) * [[1], [2]]
+    for scale in (1, 3):
+        points = scale * np.vstack([z, -z, 0 * z[:1]])
+        if not np.ptp(objective.values(normal.place(points)) + np.square(points).sum(1) / 2) < 1e-6:
+            return False
+        z = rng.standard_normal((16, objective.size))
+    return True
+
+
+def _shift(
+    objective: Objective, normal: Normal, rng: np.random.Generator, draws: int, tolerance: float
+) -> Sample | None:
+    """Move and stretch the normal by first-order theory, if the target is close enough for that.
+
+    With r the log-ratio of target to normal, Stein's identity makes E[grad r] the shift of the
+    mean and E[z grad r'] the change in covariance. What is left of grad r bounds the error.
+    """
+    size = objective.size
+    margins = normal.root / normal.sd[:, None]
+    z, even, odd, ratios = np.zeros((0, size)), [], [], []
+    while len(z) < 400:
+        # Orthogonal directions of a fixed length make the mean exact for a cubic.
+        pairs = min(size, 16) if len(z) else min(size, 6)
+        frames = [np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))]
+        new = np.vstack(frames) * np.sqrt(size + 1)
+        values, gradients = objective.gradients(normal.place(np.array([new, -new])))
+        if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
+            return None
+        ahead, behind = gradients @ normal.root + [new, -new]
+        z = np.vstack([z, new])
+        even.extend((ahead + behind) / 2 * size / (size + 1))
+        odd.extend((ahead - behind) / 2)
+        ratios.extend(values.mean(0) + (size + 1) / 2)
+        shifts = np.array(even) @ margins.T
+        spread = np.sqrt(np.square(shifts - shifts.mean(0)).mean(0) + np.square(odd @ margins.T).mean(0))
+        largest = np.abs(shifts.mean(0)).max()
+        skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(len(z))
+        if spread.max() > 6 * tolerance or largest > 0.25 or skew.max() > 4 * tolerance:
+            return None
+        noise = 2 * spread.max() / np.sqrt(len(z))
+        if noise < tolerance and len(z) >= min(size, 12):
+            break
+    error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
+    if error > 1.5 * tolerance or (size < 4 and largest > 1.5 * tolerance):
+        return None
+    shift = np.mean(even, 0)
+    stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2
+    stretch = stretch if size <= len(z) / 2 else np.ones(size)
+    points = normal.place(shift) + balanced_normal(rng, draws, size) @ normal.root.T * stretch
+    top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
+    cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
+    return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
+
+
+def _weigh(
+    target: LogDensity,
+    modes: Sequence[Normal],
+    rng: np.random.Generator,
+    draws: int,
+    wanted: float,
+    seconds: float,
+) -> tuple[Sample | None, Pool]:
+    """Importance sampling, unless its weights show that it has failed."""
+    size = len(modes[0].mean)
+    pool = adapt(target, modes, rng, 1000 + 10 * size if seconds > 2e-5 else 2000 + 20 * size)
+    if pool.efficiency < 0.03:
+        return None, pool
+    most = max(min(AFFORDABLE / max(seconds, 1e-7), 4e7 / size), 0.6 * wanted)
+    pool = pool.extended(target, rng, int(min(wanted / pool.efficiency, most)))
+    log_weights, shape = smooth_tail(pool.log_weights)
+    effective = effective_size(log_weights)
+    # The shape says little when no weight stands out.
+    if (shape > 0.7 and pool.efficiency < 0.6) or effective < min(0.4 * draws, 1000):
+        return None, pool
+    if shape > 0.55 and pool.efficiency < 0.1:
+        return None, pool
+    chosen = resample(rng, log_weights, draws)
+    distinct = draws**2 / np.square(np.bincount(chosen)).sum()
+    error = 2 / np.sqrt(effective)
+    points, worth = pool.points[chosen], min(distinct, effective)
+    return Sample(points, "importance sampling", pool.log_evidence, error, worth, shape), pool

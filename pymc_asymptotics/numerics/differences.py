@@ -1,0 +1,52 @@
+"""Derivatives by central differences, with steps set by the function's own width."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+type Batched = Callable[[np.ndarray], np.ndarray]
+
+
+def along(function: Batched, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The change in `function` for each row of `steps`, at one point."""
+    ahead, behind = function(x + np.array([steps, -steps]))
+    return (ahead - behind) / 2
+
+
+def widths(values: Batched, x: np.ndarray, drop: float, guess: np.ndarray | None = None) -> np.ndarray:
+    """For each coordinate, about the step at which the function bends by `drop`."""
+    width = 1e-3 * np.where(x, np.abs(x), 1.0) if guess is None else guess.copy()
+    first, centre, todo = width.copy(), values(x), np.arange(len(x))
+    ceiling = np.full(len(x), np.inf)
+    for _ in range(16):
+        steps = np.eye(len(x))[todo] * width
+        bend = np.abs(values(x + np.array([steps, -steps])).mean(0) - centre)
+        factor = np.where(np.isfinite(bend), np.sqrt(drop / np.maximum(bend, 1e-300)), 0)
+        factor = np.clip(factor, 0.03, 30)
+        ceiling[todo] = np.where(factor < 1, width[todo], ceiling[todo])
+        new = np.minimum(width[todo] * factor, ceiling[todo] / 1.5)
+        unsettled = np.abs(np.log(new / width[todo])) > 0.5
+        width[todo] = new
+        if not len(todo := todo[unsettled]):
+            break
+    return np.where(np.isinf(ceiling) & np.isin(np.arange(len(x)), todo), first, width)
+
+
+def whitening(hessian: np.ndarray, longest: np.ndarray) -> np.ndarray:
+    """Rows that each lower the quadratic by about a half, but move no further than `longest`."""
+    curvature = -np.nan_to_num(hessian, posinf=0, neginf=0)
+    scale = np.sqrt(np.abs(np.diag(curvature)) + longest**-2.0)
+    eigenvalues, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
+    bent = (vectors * np.maximum(np.abs(eigenvalues), 1e-8)) @ vectors.T
+    eigenvalues, vectors = np.linalg.eigh(bent + np.diag((longest * scale) ** -2.0))
+    return (vectors / np.sqrt(eigenvalues)).T / scale
+
+
+def hessian_from_gradients(
+    gradients: Batched, x: np.ndarray, near: np.ndarray, logarithmic: np.ndarray, step: float
+) -> np.ndarray:
+    """Differences along whitened directions keep even the smallest eigenvalues accurate."""
+    longest = np.where(logarithmic, 3.0, 1e6 * np.maximum(np.abs(x), 1))
+    steps = step * whitening(near, longest)
+    hessian = np.linalg.solve(steps, along(gradients, x, steps))
+    return (hessian + hessian.T) / 2

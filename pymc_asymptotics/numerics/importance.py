@@ -1,0 +1,110 @@
+"""Adaptive importance sampling with Pareto-smoothed weights (Vehtari et al., 2024)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+
+type LogDensity = Callable[[np.ndarray], np.ndarray]
+
+
+def effective_size(log_weights: np.ndarray) -> float:
+    if not np.isfinite(log_weights.max()):
+        return 0.0
+    return float(1 / np.square(softmax(log_weights)).sum())
+
+
+def smooth_tail(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Replace the largest weights by quantiles of a fitted Pareto tail, and give its shape."""
+    count = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
+    order, top = np.argsort(log_weights)[-count - 1 :], log_weights.max()
+    weights = np.exp(log_weights[order] - top)
+    excess = weights[1:] - weights[0]
+    quartile = excess[int(count / 4 + 0.5) - 1]
+    if not quartile > 1e-12:
+        return log_weights, 0.0 if weights[0] > 0.5 else np.inf
+    grid = 30 + int(np.sqrt(count))  # Zhang and Stephens' (2009) estimator
+    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-np.outer(rates, excess)).mean(1)
+    rate = rates @ softmax(count * (np.log(-rates / shapes) - shapes - 1))
+    shape = np.log1p(-rate * excess).mean()
+    scale, shape = -shape / rate, (count * shape + 5) / (count + 10)
+    quantiles = scale * np.expm1(-shape * np.log1p(-(np.arange(count) + 0.5) / count)) / shape
+    smoothed = log_weights.copy()
+    smoothed[order[1:]] = top + np.minimum(np.log(weights[0] + quantiles), 0)
+    return smoothed, float(shape)
+
+
+def resample(rng: np.random.Generator, log_weights: np.ndarray, count: int) -> np.ndarray:
+    """Systematic resampling, which repeats a point only if its weight exceeds 1 / count."""
+    positions = (rng.random() + np.arange(count)) / count
+    found = np.searchsorted(np.cumsum(softmax(log_weights)), positions)
+    return rng.permutation(np.minimum(found, len(log_weights) - 1))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Weighted draws from a proposal."""
+
+    proposal: Proposal
+    points: np.ndarray
+    log_weights: np.ndarray
+
+    @classmethod
+    def draw(
+        cls, target: LogDensity, proposal: Proposal, rng: np.random.Generator, count: int
+    ) -> "Pool":
+        points = proposal.draw(rng, count)
+        return cls(proposal, points, target(points) - proposal.values(points))
+
+    @property
+    def efficiency(self) -> float:
+        return effective_size(self.log_weights) / len(self.points)
+
+    @property
+    def log_evidence(self) -> float:
+        return float(logsumexp(self.log_weights) - np.log(len(self.points)))
+
+    def extended(self, target: LogDensity, rng: np.random.Generator, total: int) -> "Pool":
+        if total < len(self.points) + 100:
+            return self
+        more = Pool.draw(target, self.proposal, rng, total - len(self.points))
+        points = np.vstack([self.points, more.points])
+        return Pool(self.proposal, points, np.concatenate([self.log_weights, more.log_weights]))
+
+    def refitted(self) -> Proposal:
+        """The proposal with this pool's moments, tempered where a few points have all the weight."""
+        log_weights, size = self.log_weights, self.points.shape[1]
+        for _ in range(12):
+            if effective_size(log_weights) > min(30 + 3 * size, len(log_weights) / 4):
+                break
+            log_weights = 0.7 * log_weights
+        weights = softmax(log_weights) * softmax(self.proposal.log_parts(self.points), 0)
+        df, parts = self.proposal.df, []
+        for part, own in zip(self.proposal.parts, weights, strict=True):
+            log_mass = float(np.log(own.sum() + 1e-6))
+            if own.sum() ** 2 > 10 * (own @ own):
+                new = matched(part, self.points, own, log_mass)
+                parts.append(replace(new, root=new.root * np.sqrt((df - 1) / df)))
+            else:
+                parts.append(replace(part, log_mass=log_mass))
+        return Proposal(parts, df)
+
+
+def adapt(target: LogDensity, modes: Sequence[Normal], rng: np.random.Generator, count: int) -> Pool:
+    """The most efficient of a few rounds of moment matching."""
+    size = len(modes[0].mean)
+    best = pool = Pool.draw(target, Proposal(modes, 5 + size / 2), rng, count)
+    for attempt in range(8):
+        if not 0 < pool.efficiency < 0.7:
+            break
+        pool = Pool.draw(target, pool.refitted(), rng, count)
+        improved = pool.efficiency > 1.15 * best.efficiency
+        # A narrow proposal can look efficient by luck, so a tie goes to the fitted one.
+        best = pool if pool.efficiency > 0.8 * best.efficiency else best
+        if not improved and (best.efficiency > 0.2 or attempt > 2):
+            break
+    return best

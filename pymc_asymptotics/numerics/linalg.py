@@ -1,0 +1,71 @@
+"""Matrix kernels that batch well and give NaN, not an exception, on a singular input."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+SMALL = 12  # up to this order, looping over rows beats looping over the batch
+
+
+def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b`, as a single product whenever one side is shared by the whole batch."""
+    if a.shape[-1] == 1:
+        return a * b
+    if a.ndim == b.ndim == 2:
+        return a @ b
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if not math.prod(shape) or not a.size:
+        return np.zeros(shape, a.dtype)
+    if math.prod(b.shape[:-2]) == 1:
+        return (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(shape)
+    if math.prod(a.shape[:-2]) == 1:
+        product = b.mT.reshape(-1, b.shape[-2]) @ a.reshape(a.shape[-2:]).T
+        return product.reshape(*shape[:-2], shape[-1], shape[-2]).mT
+    return a @ b
+
+
+def cholesky(a: np.ndarray, lower: bool = True) -> np.ndarray:
+    a = np.asarray(a if lower else a.mT, float)
+    order = a.shape[-1]
+    factor = np.zeros(a.shape)
+    if order <= SMALL and a.ndim > 2:
+        for j in range(order):
+            column = a[..., j:, j] - (factor[..., j:, :j] * factor[..., j, None, :j]).sum(-1)
+            factor[..., j:, j] = column / np.sqrt(column[..., :1])
+    else:
+        for index in np.ndindex(a.shape[:-2]):
+            upper, failed = lapack.dpotrf(a[index].T, lower=False)
+            factor[index] = np.nan if failed else upper.T
+    return factor if lower else factor.mT
+
+
+def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = False) -> np.ndarray:
+    """Solve for the columns of `b`."""
+    order = a.shape[-1]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    b = np.broadcast_to(b, batch + b.shape[-2:])
+    if order <= SMALL and batch:
+        rows: dict[int, Any] = {}
+        for i in range(order) if lower else reversed(range(order)):
+            row = b[..., i, :]
+            for j, solved in rows.items():
+                row = row - a[..., i, j, None] * solved
+            rows[i] = row if unit else row / a[..., i, i, None]
+        return np.moveaxis(np.array([rows[i] for i in range(order)]), 0, -2)
+    a = a.reshape((1,) * (b.ndim - a.ndim) + a.shape)
+    result = np.empty(b.shape)
+    for index in np.ndindex(a.shape[:-2]):
+        shared = tuple(slice(None) if n == 1 else i for i, n in zip(index, a.shape, strict=False))
+        columns = np.moveaxis(b[shared], -2, 0)
+        solved, failed = lapack.dtrtrs(
+            a[index].T, columns.reshape(order, -1), lower=not lower, trans=1, unitdiag=unit
+        )
+        result[shared] = np.nan if failed else np.moveaxis(solved.reshape(columns.shape), 0, -2)
+    return result
+
+
+def cholesky_solve(factor: np.ndarray, b: np.ndarray, lower: bool = True) -> np.ndarray:
+    factor = factor if lower else factor.mT
+    return solve_triangular(factor.mT, solve_triangular(factor, b, True), False)

@@ -1,0 +1,91 @@
+"""Sequential Monte Carlo from an approximation to its target, for when weights alone fail."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_asymptotics.numerics.hamiltonian import Walkers
+from pymc_asymptotics.numerics.importance import effective_size, resample
+from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+
+SECONDS = 30.0  # estimated work after which the run stops and reports what it has
+
+
+@dataclass(frozen=True)
+class Tempered:
+    draws: np.ndarray
+    log_evidence: float
+    effective_draws: float
+    error: float  # in posterior standard deviations
+
+
+def temper(
+    objective: Objective,
+    proposal: Proposal,
+    rng: np.random.Generator,
+    draws: int,
+    advance: Callable[[], None],
+) -> Tempered:
+    cost = objective.cost
+    each = cost.gradient + 2e-8 * objective.size * (1 + 0.01 * objective.size)
+    count = int(np.clip(0.004 / each, 100, 1000))
+    allowance = max(SECONDS / (count * each + cost.call), 200)
+    x, frame = proposal.draw(rng, count), max(proposal.parts, key=lambda part: part.log_mass)
+    heat, log_evidence, step, spent = 0.0, 0.0, 0.5, 0
+
+    def walkers_at(x: np.ndarray, frame: Normal, heat: float) -> Walkers:
+        def gradients(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, slopes = objective.gradients(frame.place(z))
+            if heat < 1:
+                base, base_slopes = proposal.gradients(frame.place(z))
+                values, slopes = base + heat * (values - base), base_slopes + heat * (slopes - base_slopes)
+            return values, slopes @ frame.root
+
+        return Walkers(gradients, frame.whiten(x), step)
+
+    while heat < 1:
+        ratios, rise = objective.values(x) - proposal.values(x), 1 - heat
+        if not np.isfinite(ratios).any():
+            return Tempered(np.tile(frame.mean, (draws, 1)), np.nan, 1, np.inf)
+        while effective_size(rise * ratios) < 0.6 * np.isfinite(ratios).sum() and spent < allowance:
+            rise *= 0.7
+        heat = 1.0 if rise == 1 - heat else heat + rise
+        log_evidence += logsumexp(rise * ratios) - np.log(count)
+        x = x[resample(rng, rise * ratios, count)]
+        frame = matched(frame, x, np.ones(count))
+        walkers = walkers_at(x, frame, heat)
+        for _ in range(2):
+            walkers.move(rng)
+        x, step, spent = frame.place(walkers.z), walkers.step, spent + walkers.evaluations
+        advance()
+
+    sweeps = max(-(-2 * draws // count), 8)
+    while True:  # the earlier runs are warm-up for the last
+        frame = matched(frame, x, np.ones(len(x)))
+        walkers, path, diverged = walkers_at(x[-count:], frame, 1), [], 0.0
+        for _ in range(sweeps):
+            diverged += walkers.move(rng).mean() / sweeps
+            path.append(frame.place(walkers.z))
+            advance()
+        x, step, spent = np.vstack(path), walkers.step, spent + walkers.evaluations
+        effective, drift = _mixing(np.array(path))
+        settled = drift < 0.1 and effective > max(0.7 * draws, 3 * count)
+        if settled or spent + 2 * walkers.evaluations > allowance:
+            break
+        sweeps *= 2
+    error = max(2 / np.sqrt(effective), drift, 0.25 * (diverged > 0.05 or effective < 1.5 * count))
+    chosen = rng.permutation(np.linspace(0, len(x) - 1, draws).astype(int))
+    return Tempered(x[chosen], float(log_evidence), min(1 / (1 / effective + 0.5 / draws), draws), error)
+
+
+def _mixing(path: np.ndarray) -> tuple[float, float]:
+    """The worst effective size across coordinates, and any drift beyond its noise."""
+    sweeps, count, _ = path.shape
+    standard = (path - path.mean((0, 1))) / (path.std((0, 1)) + 1e-300)
+    between = standard.mean(0).var(0)
+    change = standard[sweeps // 2 :].mean(0) - standard[: sweeps // 2].mean(0)
+    drift = np.abs(change.mean(0)) - 3 * change.std(0) / np.sqrt(count)
+    return float(count / max(between.max(), 1 / sweeps)), float(max(drift.max(), 0))

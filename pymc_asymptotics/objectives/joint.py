@@ -1,0 +1,146 @@
+"""A log-density of the parameters alone, with exact derivatives wherever its Ops have them."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.curvature import Curvature, TooDenseError
+from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inner
+from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
+from pymc_asymptotics.numerics.objective import Cost, defined
+
+WORTH_CUTTING = 0.004  # seconds a Hessian, beyond which analysing the graph pays
+
+
+class CutHessian:
+    """J' D J, for predictors whose Jacobian J is constant."""
+
+    def __init__(self, curvature: Curvature, logp: Variable) -> None:
+        self.curvature, self.gram = curvature, curvature.gram
+        self.program = curvature.context.program([logp, curvature.product], derivative=True)
+        self.vectors, full = curvature.probes.vectors, len(self.gram.full)
+        products = len(self.vectors) * self.program.seconds + self.program.overhead
+        self.seconds = products + curvature.size * full * (2 + 0.04 * full) * 1e-9
+        self._side: tuple[np.ndarray, np.ndarray] | None = None
+
+    def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
+        side = self._side
+        if side is None or data:
+            jacobian = self.curvature.jacobian
+            j = jacobian.program(*data, x, jacobian.probes.vectors)[1]
+            side = self._side = j, self.gram.pairs(j)
+        d = self.curvature.entries(self.program(*data, x, self.vectors)[1])
+        hessian, rows, columns = np.zeros((len(x), len(x))), self.gram.rows, self.gram.columns
+        hessian[rows, columns] = hessian[columns, rows] = self.gram(d, *side)
+        return hessian
+
+
+class ProbedHessian:
+    """One Hessian-vector product for each coordinate, in a single batch."""
+
+    def __init__(self, context: Context, logp: Variable, slope: Variable, wrt: Variable) -> None:
+        direction = vector(wrt.type.shape[0])
+        product = gradient(inner(slope, direction), wrt)
+        self.program = context.taking(direction).program([logp, product], derivative=True)
+        self.seconds = wrt.type.shape[0] * self.program.seconds * 0.6 + self.program.overhead
+
+    def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
+        hessian = self.program(*data, x, np.eye(len(x)))[1]
+        return (hessian + hessian.T) / 2
+
+
+class Programs:
+    """What is built from one graph, each on first use."""
+
+    def __init__(self, context: Context, logp: Variable, wrt: Variable) -> None:
+        self.context, self.logp, self.wrt = context, logp, wrt
+
+    @cached_property
+    def value(self) -> Program:
+        return self.context.program([self.logp])
+
+    @cached_property
+    def slope(self) -> Variable | None:
+        try:
+            return gradient(self.logp, self.wrt)
+        except NoDerivativeError:
+            return None
+
+    @cached_property
+    def gradient(self) -> Program | None:
+        if self.slope is None:
+            return None
+        return self.context.program([self.logp, self.slope], derivative=True)
+
+    @cached_property
+    def hessian(self) -> CutHessian | ProbedHessian | None:
+        if self.gradient is None:
+            return None
+        size = self.wrt.type.shape[0]
+        try:
+            if size > 4 and size * self.gradient.seconds > WORTH_CUTTING:
+                try:
+                    curvature = Curvature(self.context, self.logp, self.wrt, cutting=True)
+                    if 2 * curvature.probes.count < size:
+                        return CutHessian(curvature, self.logp)
+                except TooDenseError:
+                    pass
+            return ProbedHessian(self.context, self.logp, self.slope, self.wrt)
+        except NoDerivativeError:
+            return None
+
+
+class Joint:
+    """The objective. `data` are the values of the context's inputs that precede the parameters."""
+
+    def __init__(self, context: Context, logp: Variable, wrt: Variable, logarithmic: np.ndarray):
+        self.programs, self.logarithmic = Programs(context, logp, wrt), logarithmic
+        self.size: int = wrt.type.shape[0]
+        self.data: tuple[np.ndarray, ...] = tuple(context.examples.values())[:-1]
+        self._width: np.ndarray | None = None
+
+    def with_data(self, *data: np.ndarray) -> Self:
+        """The same graph on other data, which may have batch axes of their own."""
+        other = copy.copy(self)
+        other.data = data
+        return other
+
+    @property
+    def exact(self) -> bool:
+        return self.programs.hessian is not None
+
+    @property
+    def cost(self) -> Cost:
+        value, hessian = self.programs.value, self.programs.hessian
+        seconds = hessian.seconds if hessian else 6 * self.size * value.seconds + value.overhead
+        return Cost(value.seconds, 3 * value.overhead, seconds)
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        return defined(self.programs.value(*self.data, x)[0])
+
+    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if (program := self.programs.gradient) is not None:
+            values, gradients = program(*self.data, x)
+            return defined(values), gradients
+        if self._width is None:
+            self._width = widths(self.values, x.reshape(-1, self.size)[0], 0.5)
+        step = 1e-4 * self._width
+        offsets = np.diag(step).reshape(self.size, *[1] * (x.ndim - 1), self.size)
+        change = np.moveaxis(self.values(x + offsets) - self.values(x - offsets), 0, -1)
+        return self.values(x), change / (2 * step)
+
+    def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        if (exact := self.programs.hessian) is not None:
+            return exact(self.data, x)
+        if near is None or self.programs.gradient is None:
+            width = widths(self.values, x, 0.5, self._width)
+            self._width = np.where(self.logarithmic, np.minimum(width, 3), width)
+            near = -np.diag(self._width**-2.0) if near is None else near
+        step = 1e-2 if self.programs.gradient is None else 1e-4
+        return hessian_from_gradients(lambda x: self.gradients(x)[1], x, near, self.logarithmic, step)
