@@ -54,7 +54,9 @@ def lower_elementwise(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value])
 def cast(tape: Tape, value: Value, kind: str) -> Value:
     if value.kind == kind:
         return value
-    return apply(tape, "Cast", value, kind=kind, function=lambda x: x.astype(DTYPES[kind]), key=kind)
+    return apply(
+        tape, "Cast", value, kind=kind, function=lambda x: x.astype(DTYPES[kind]), key=kind
+    )
 
 
 def apply(
@@ -116,9 +118,7 @@ def _simplify(tape: Tape, name: str, inputs: Sequence[Value], kind: str) -> Valu
         name == "TrueDiv" and (b.uniform == 1 or a.uniform == 0)
     ):
         return a
-    elif name == "Neg" and (inner := a.made_by("Neg")):
-        return inner.inputs[0]
-    elif name == "Log" and (inner := a.made_by("Exp")):
+    elif (name == "Neg" and (inner := a.made_by("Neg"))) or (name == "Log" and (inner := a.made_by("Exp"))):
         return inner.inputs[0]
     elif name == "Pow" and kind == "f" and b.uniform in POWERS:
         return reduce(lambda x, each: apply(tape, each, x), POWERS[b.uniform], a)

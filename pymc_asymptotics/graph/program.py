@@ -128,14 +128,19 @@ class Program:
             mended |= self.schedule.mask_zeros(point, self.schedule.outputs[:1])
         return mended
 
-    def _point(self, arguments: list[Any], batch: tuple[int, ...], at: tuple[int, ...]) -> list[Any]:
+    def _point(
+        self, arguments: list[Any], batch: tuple[int, ...], at: tuple[int, ...]
+    ) -> list[Any]:
         return [
             np.broadcast_to(x, batch + x.shape[x.ndim - ndim :])[at]
             for x, ndim in zip(arguments, self._ndims, strict=True)
         ]
 
     def _one_by_one(
-        self, function: Callable[..., list[np.ndarray]], arguments: list[Any], batch: tuple[int, ...]
+        self,
+        function: Callable[..., list[np.ndarray]],
+        arguments: list[Any],
+        batch: tuple[int, ...],
     ) -> list[np.ndarray]:
         rows = [function(*self._point(arguments, batch, at)) for at in np.ndindex(batch)]
         return [np.reshape(each, batch + np.shape(each[0])) for each in zip(*rows, strict=True)]

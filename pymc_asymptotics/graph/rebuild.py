@@ -4,10 +4,16 @@ from collections.abc import Sequence
 
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.blockwise import local_useless_unbatched_blockwise
+from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
 from pytensor.xtensor.type import XTensorType
+
+UNBATCH = in2out(batched_vector_b_solve_to_matrix_b_solve, local_useless_unbatched_blockwise)
 
 
 def rebuild(outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Variable]:
@@ -33,7 +39,11 @@ def without_labels(outputs: Sequence[Variable]) -> list[Variable]:
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply, in place, the rewrites on which PyMC's densities rely in their tails."""
-    return list(rewrite_pregrad(without_labels(outputs))) if outputs else []
+    outputs = list(rewrite_pregrad(without_labels(outputs))) if outputs else []
+    if any(v.owner and isinstance(v.owner.op, Blockwise) for v in ancestors(outputs)):
+        # Otherwise a multivariate normal's gradient holds a matrix for each row.
+        outputs = list(rewrite_graph(outputs, include=(), custom_rewrite=UNBATCH))
+    return outputs
 
 
 def generators(outputs: Sequence[Variable]) -> list[Variable]:

@@ -67,7 +67,9 @@ class Schedule:
     def results(self, slots: list[Any]) -> list[Any]:
         return [slots[self.slot[value]] for value in self.outputs]
 
-    def given_last(self, last: Sequence[Any], mask_all: bool) -> Callable[[Sequence[Any]], list[Any]]:
+    def given_last(
+        self, last: Sequence[Any], mask_all: bool
+    ) -> Callable[[Sequence[Any]], list[Any]]:
         """A function of the first inputs alone."""
         count = len(self.inputs) - len(last)
         once, _, each = self.plan((2,) * count + (0,) * len(last), mask_all)

@@ -268,7 +268,9 @@ def _dot(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[
 def _cholesky(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
     [a] = inputs
     kernel, cost = partial(linalg.cholesky, lower=op.lower), a.size * (3 + 0.01 * a.shape[-1])
-    return tape.record(Step("cholesky", kernel, (a,), "blocks", [(-2, -1)], cost), op, [(a.shape, "f")])
+    return tape.record(
+        Step("cholesky", kernel, (a,), "blocks", [(-2, -1)], cost), op, [(a.shape, "f")]
+    )
 
 
 @rule("SolveTriangular", "CholeskySolve")
@@ -282,4 +284,13 @@ def _solve(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequenc
     kernel = solve if op.b_ndim == 2 else lambda a, b: solve(a, b[..., None])[..., 0]
     cost = a.size + math.prod(shape) * (3 + 0.04 * core[0])
     step = Step("solve", kernel, (a, b), "blocks", [(-2, -1), (-op.b_ndim,)], cost)
+    return tape.record(step, op, [(shape, "f")])
+
+
+@rule("Factored")
+def _factored(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
+    factor, *rest = inputs[1:]
+    shape = (rest[0] if rest else factor).shape if op.result_ndim else ()
+    cost = factor.size * (op.result_ndim + op.cubic * factor.shape[-1])
+    step = Step("factored", op.kernel, (factor, *rest), nanoseconds=cost)
     return tape.record(step, op, [(shape, "f")])

@@ -39,7 +39,9 @@ FOREIGN_CALL_NANOSECONDS = 15_000
 class Tracer:
     """Records graphs whose inputs are either `fixed` or vary like their `examples`."""
 
-    def __init__(self, examples: Mapping[Variable, Any], fixed: Mapping[Variable, Any], static: bool):
+    def __init__(
+        self, examples: Mapping[Variable, Any], fixed: Mapping[Variable, Any], static: bool
+    ):
         self.tape, self.fixed = Tape(static), fixed
         self.known: dict[Variable, Value] = {}
         self.inputs: list[Value] = []
@@ -78,12 +80,20 @@ class Tracer:
         if isinstance(op, RandomVariable):
             return lower_draw(tape, node, inputs, self.example)
         if isinstance(op, Scan):
-            return lower_scan(tape, node, inputs, self.example, partial(_trace_body, static=tape.static))
-        if isinstance(op, Blockwise) and tape.static and type(op.core_op).__name__ not in BATCH_AWARE:
+            return lower_scan(
+                tape, node, inputs, self.example, partial(_trace_body, static=tape.static)
+            )
+        if (
+            isinstance(op, Blockwise)
+            and tape.static
+            and type(op.core_op).__name__ not in BATCH_AWARE
+        ):
             return self._blockwise(node, inputs)
         core = op.core_op if isinstance(op, Blockwise) else op
-        if tape.static and core.__module__.startswith("pytensor."):
-            rule = next((RULES[c.__name__] for c in type(core).__mro__ if c.__name__ in RULES), None)
+        if tape.static and core.__module__.startswith(("pytensor.", __package__)):
+            rule = next(
+                (RULES[c.__name__] for c in type(core).__mro__ if c.__name__ in RULES), None
+            )
             if rule and (results := rule(tape, core, node, inputs)) is not None:
                 return results
         return self._foreign(node, inputs)
@@ -123,10 +133,15 @@ class Tracer:
         core_outputs = op.core_op.make_node(*variables).outputs
         loops = [v.shape[: len(v.shape) - ndim] for v, ndim in zip(inputs, ndims, strict=True)]
         loop = np.broadcast_shapes(*loops)
-        if math.prod(loop) == 1:
+        inputs = [_without_repeats(self.tape, value, len(loop)) for value in inputs]
+        loops = [value.shape[: len(loop)] for value in inputs]
+        if all(math.prod(own) == 1 for own in loops):
             cores = [reshape(self.tape, v, v.shape[len(loop) :]) for v in inputs]
             results = self.trace(core_outputs, dict(zip(variables, cores, strict=True)))
-            return [reshape(self.tape, value, loop + value.shape) for value in results]
+            results = [reshape(self.tape, value, loops[0] + value.shape) for value in results]
+            return [
+                self.tape.broadcast(value, loop + value.shape[len(loop) :]) for value in results
+            ]
         examples = [np.asarray(self.example(value)) for value in inputs]
         first = [x[(0,) * len(loop)] for x in examples]
         fixed = {
@@ -137,7 +152,7 @@ class Tracer:
         core = _trace_body(variables, first, core_outputs, fixed, True)
 
         def kernel(*arguments: Any) -> Any:
-            batch = np.broadcast_shapes(*map(leading, arguments, ndims))
+            batch = np.broadcast_shapes(loop, *map(leading, arguments, ndims))
             results = core.given_last([], False)(arguments)
             pairs = zip(results, core.outputs, strict=True)
             results = [np.broadcast_to(x, batch + value.shape) for x, value in pairs]
@@ -182,6 +197,17 @@ class Tracer:
 
         step.kernel = each
         return self.tape.record(step, node.op, results)
+
+
+def _without_repeats(tape: Tape, value: Value, axes: int) -> Value:
+    """A constant that is the same along its first axes, with those axes cut to length 1."""
+    if (
+        value.constant
+        and value.size
+        and (value.data == (first := value.data[(slice(1),) * axes])).all()
+    ):
+        return tape.constant(first)
+    return value
 
 
 _NONE = object()  # on a tape, None means "not a constant"

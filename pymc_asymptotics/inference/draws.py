@@ -27,7 +27,9 @@ def chosen_quantities(
     if var_names is not None:
         wanted = options.names("var_names", var_names, list(shapes))
         return [name for name in shapes if name in free or name in wanted], []
-    large = [n for n, s in shapes.items() if n not in free and draws * np.prod(s) > MAX_DETERMINISTIC]
+    large = [
+        n for n, s in shapes.items() if n not in free and draws * np.prod(s) > MAX_DETERMINISTIC
+    ]
     return [name for name in shapes if name not in large], large
 
 
@@ -39,7 +41,9 @@ def natural_draws(
     advance: Callable[[], None],
 ) -> Draws:
     outputs = problem.outputs({name: problem.density.quantities[name] for name in names})
-    values = {name: np.require(x, requirements="W") for name, x in outputs(posterior.sample.draws).items()}
+    values = {
+        name: np.require(x, requirements="W") for name, x in outputs(posterior.sample.draws).items()
+    }
     return _without_undefined(values, [])
 
 
@@ -53,12 +57,16 @@ def textbook_draws(
     """Normal on the natural scale, whether or not that respects the support."""
     snapshot, naturals, normal = problem.snapshot, problem.naturals, posterior.normal
     slopes = naturals.slopes((normal.mean,), normal.root.T)
-    values = naturals.split(naturals.flat(normal.mean) + normal.whiten(posterior.sample.draws) @ slopes)
+    values = naturals.split(
+        naturals.flat(normal.mean) + normal.whiten(posterior.sample.draws) @ slopes
+    )
     outside = ~np.isfinite(problem.density.unconstrain(values)[0])
     findings = []
     if (share := outside.any(1).mean()) > OUTSIDE:
         guilty = problem.density.owners(outside.mean(0) > outside.mean(0).max() / 4)
-        message = f"The normal puts {share:.0%} of its mass outside the support of {listing(guilty)}."
+        message = (
+            f"The normal puts {share:.0%} of its mass outside the support of {listing(guilty)}."
+        )
         remedy = "Use the default `scale='unconstrained'`, and the default correction."
         findings.append(Finding("non_normal", guilty, message, remedy, {"outside": share}))
     derived = [name for name in names if name not in values]

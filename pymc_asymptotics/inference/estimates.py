@@ -115,11 +115,17 @@ def _fit(wrapped: Wrapped, problem: Problem, peak: Peak, covariance: str, cluste
 
     estimate = limit_of(quantities.flat, peak)
     variance = np.zeros(len(estimate))
-    for columns in np.array_split(root.T, root.size and len(root) * len(estimate) // SLOPES_AT_ONCE + 1 or 1):
+    for columns in np.array_split(
+        root.T, (root.size and len(root) * len(estimate) // SLOPES_AT_ONCE + 1) or 1
+    ):
         variance += np.square(slopes(columns)).sum(0) if len(columns) else 0
     se = np.where(doubts(problem, peak, quantities.flat, slopes).any, np.nan, np.sqrt(variance))
-    own = np.concatenate([np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)])
-    natural_root = problem.naturals.slopes((peak.x,), root.T) if root.size else np.zeros((0, len(own)))
+    own = np.concatenate(
+        [np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)]
+    )
+    natural_root = (
+        problem.naturals.slopes((peak.x,), root.T) if root.size else np.zeros((0, len(own)))
+    )
     matrix = natural_root.T @ natural_root + 0 * np.outer(se[own], se[own])
     names = problem.element_names.astype(str)
     for array in (estimate, se, matrix):

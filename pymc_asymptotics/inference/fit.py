@@ -49,7 +49,9 @@ class Fit(Displayed):
     covariance_type: str
     integration: str
 
-    def summary(self, var_names: Sequence[str] | None = None, ci_prob: float = 0.95) -> pd.DataFrame:
+    def summary(
+        self, var_names: Sequence[str] | None = None, ci_prob: float = 0.95
+    ) -> pd.DataFrame:
         """Estimates, standard errors and Wald intervals, a row for each element.
 
         Parameters
@@ -68,7 +70,12 @@ class Fit(Displayed):
             np.concatenate([[], *(group[name].values.ravel() for name in chosen)])
             for group in (self.estimate, self.se)
         )
-        columns = {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
+        columns = {
+            "estimate": estimate,
+            "se": se,
+            "lower": estimate - z * se,
+            "upper": estimate + z * se,
+        }
         return pd.DataFrame(columns, labels)
 
     def to_datatree(self) -> xr.DataTree:
@@ -94,10 +101,14 @@ class Fit(Displayed):
         small = [
             str(name)
             for name, values in self.estimate.items()
-            if name in self.parameters or (name not in self.latent and values.size <= SHOWN_ELEMENTS)
+            if name in self.parameters
+            or (name not in self.latent and values.size <= SHOWN_ELEMENTS)
         ]
         hidden = [str(name) for name in self.estimate if name not in small]
-        facts = [(f"Log {self.objective}", f"{self.logp:.4f}"), ("Covariance", self.covariance_type)]
+        facts = [
+            (f"Log {self.objective}", f"{self.logp:.4f}"),
+            ("Covariance", self.covariance_type),
+        ]
         if self.latent:
             facts.append(("Integrated out", f"{listing(self.latent)}, by {self.integration}"))
         kinds = listing([finding.kind.replace("_", " ") for finding in self.findings])

@@ -17,7 +17,10 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
     if not long:
         return []
     terms = data_terms(problem)
-    sizes = [snapshot.size(n) if n in snapshot.observed else int(np.prod(s)) for n, s in terms.shapes.items()]
+    sizes = [
+        snapshot.size(n) if n in snapshot.observed else int(np.prod(s))
+        for n, s in terms.shapes.items()
+    ]
     rows = np.zeros(density.size)
     patterns = None
     if sum(sizes) < 50 * FEW * max(np.prod(block.shape) for block in long.values()):
@@ -25,7 +28,11 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
     for pattern, size in zip(patterns or (), sizes, strict=False):
         rows[pattern.full] += size
         if pattern.thin is not None:
-            rows += np.bincount(pattern.thin.indices, minlength=density.size) * size / max(pattern.thin.shape[0], 1)
+            rows += (
+                np.bincount(pattern.thin.indices, minlength=density.size)
+                * size
+                / max(pattern.thin.shape[0], 1)
+            )
     findings = []
     for name, block in long.items() if patterns else ():
         count = int(np.prod(block.shape))

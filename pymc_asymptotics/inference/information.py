@@ -43,7 +43,11 @@ def expected_information(
     count = int(np.clip(0.2 / (len(steps) * problem.objective.cost.gradient), 8, 400))
     for _ in range(50):
         objective = problem.resampled.with_data(*problem.simulator(x, rng, count))
-        change = [objective.gradients(np.tile(x + s, (count, 1)))[1] - objective.gradients(np.tile(x - s, (count, 1)))[1] for s in steps]
+        change = [
+            objective.gradients(np.tile(x + s, (count, 1)))[1]
+            - objective.gradients(np.tile(x - s, (count, 1)))[1]
+            for s in steps
+        ]
         new = -np.stack(change, 1) @ basis / 2e-3
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
         mean = hessians.mean(0)

@@ -12,7 +12,11 @@ from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import Batched
 from pymc_asymptotics.numerics.peak import Peak
 
-NAMES = {"likelihood": "likelihood", "posterior": "posterior density", "unconstrained": "posterior density"}
+NAMES = {
+    "likelihood": "likelihood",
+    "posterior": "posterior density",
+    "unconstrained": "posterior density",
+}
 
 
 def limit_of(function: Batched, peak: Peak) -> np.ndarray:
@@ -115,7 +119,10 @@ def _edge(problem: Problem, peak: Peak, on_edge: np.ndarray) -> Finding:
     infinite = np.isinf(limit)
     if infinite.any() and not _is_shape_limit(problem, peak, infinite):
         return _separation(problem, peak, infinite, limit)
-    where = [f"{name} = {format_number(x)}" for name, x in zip(names[on_edge], limit[on_edge], strict=True)]
+    where = [
+        f"{name} = {format_number(x)}"
+        for name, x in zip(names[on_edge], limit[on_edge], strict=True)
+    ]
     variables = variables_of(problem, on_edge)
     unnamed = [name for name in problem.density.owners(peak.edge) if name not in variables]
     where += [f"two elements of {name} are tied or perfectly correlated" for name in unnamed]
@@ -129,14 +136,20 @@ def _edge(problem: Problem, peak: Peak, on_edge: np.ndarray) -> Finding:
         "edge, use `pma.find_map` with a prior that vanishes there, such as `pm.Gamma(alpha=2)` "
         "for a scale or `pm.Beta(2, 2)` for a probability; if only the prior sets the limit, "
         "lift it with `pma.wrap(model, bounds=...)`.",
-        {"edge": dict(zip(names[on_edge], limit[on_edge], strict=True)), "point": peak.x, "direction": peak.edge},
+        {
+            "edge": dict(zip(names[on_edge], limit[on_edge], strict=True)),
+            "point": peak.x,
+            "direction": peak.edge,
+        },
     )
 
 
 def _is_shape_limit(problem: Problem, peak: Peak, infinite: np.ndarray) -> bool:
     """Student's nu can be infinite; a slope that makes some observations certain cannot."""
     density = problem.density
-    counts = {n: density.term(n) for n in density.snapshot.observed if density.snapshot.is_discrete(n)}
+    counts = {
+        n: density.term(n) for n in density.snapshot.observed if density.snapshot.is_discrete(n)
+    }
     if not counts or density.latents:
         return True
     held = np.zeros(len(peak.x), bool)
@@ -171,7 +184,9 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
             "Pass `initvals=` closer to the answer, and see what `pma.diagnose` says.",
             {"point": peak.x, "value": peak.value},
         )
-    share = np.abs(peak.direction) / np.where(problem.space.logarithmic, 1, np.abs(peak.x) + problem.prior_width * 1e-3)
+    share = np.abs(peak.direction) / np.where(
+        problem.space.logarithmic, 1, np.abs(peak.x) + problem.prior_width * 1e-3
+    )
     way = np.where(share > 1e-3 * share.max(), peak.direction, 0)
     before, after = naturals.flat(peak.x + np.outer([0, 1], way))
     moving = before != after
@@ -179,7 +194,11 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
         return _separation(problem, peak, moving, after - before)
     ways = [
         f"{name} goes to {format_number(x)}"
-        for name, x in zip(problem.element_names[moving], naturals.flat(peak.x + 700 * way)[moving].round(12), strict=True)
+        for name, x in zip(
+            problem.element_names[moving],
+            naturals.flat(peak.x + 700 * way)[moving].round(12),
+            strict=True,
+        )
     ]
     return Finding(
         "unbounded",
@@ -204,7 +223,11 @@ def _ridge(problem: Problem, peak: Peak, loose: np.ndarray) -> Finding:
         f"{listing(names)}: {_identified(names, ways, at)}.",
         "Remove or fix one of them, or constrain them: `pm.ZeroSumNormal` for effects beside an "
         "intercept. A `pm.Deterministic` of what is identified keeps its standard error.",
-        {"flat": dict(zip(names, ways.T, strict=True)), "point": peak.x, "direction": peak.flat[:, 0]},
+        {
+            "flat": dict(zip(names, ways.T, strict=True)),
+            "point": peak.x,
+            "direction": peak.flat[:, 0],
+        },
     )
 
 

@@ -108,7 +108,9 @@ def laplace(
         warn(finding)
     return datatree(
         {
-            "posterior": snapshot.labels.dataset({n: x[None] for n, x in values.items()}, ("chain", "draw")),
+            "posterior": snapshot.labels.dataset(
+                {n: x[None] for n, x in values.items()}, ("chain", "draw")
+            ),
             "fit": fit_group(*normal, attrs, log_evidence=log_evidence),
             **data_groups(snapshot),
         }

@@ -61,14 +61,22 @@ def impropriety(problem: Problem, peak: Peak) -> Finding | None:
     ways = [way for way in (peak.direction, peak.edge, *peak.flat.T) if way.any()]
     for way in ways:
         moving = np.abs(way * peak.scale) > 1e-3 * np.abs(way * peak.scale).max()
-        far = problem.objective.values(peak.x + np.outer([50, -50], way / np.abs(way).max() * (1 + np.abs(peak.x).max()) * 0.2))
-        if (moving & flat).any() and (far.max() > peak.value - 5 or not (moving & ~flat).any() and not problem.density.potentials.constraints):
+        far = problem.objective.values(
+            peak.x + np.outer([50, -50], way / np.abs(way).max() * (1 + np.abs(peak.x).max()) * 0.2)
+        )
+        if (moving & flat).any() and (
+            far.max() > peak.value - 5
+            or (not (moving & ~flat).any()
+            and not problem.density.potentials.constraints)
+        ):
             return improper(problem, moving & flat, peak.x, way)
     if ways:
         return None
     normal = normal_at(problem, peak)
     # The others are so well determined that their tails cannot plausibly level off.
-    doubtful = np.flatnonzero(flat)[np.argsort(-normal.sd[flat])][: int(np.clip(0.01 / (problem.objective.cost.value + 1e-9), 2, 200))]
+    doubtful = np.flatnonzero(flat)[np.argsort(-normal.sd[flat])][
+        : int(np.clip(0.01 / (problem.objective.cost.value + 1e-9), 2, 200))
+    ]
     powers = tail_powers(problem.objective, normal, doubtful, problem.space.logarithmic)
     if powers.min() > 1.02:
         return None
@@ -90,10 +98,6 @@ def normal_at(problem: Problem, peak: Peak) -> Normal:
     x = peak.x if peak.outcome == "maximum" and not peak.edge.any() else problem.start()
     with np.errstate(all="ignore"):
         width = widths(problem.objective.values, x, 0.5, problem.prior_width)
-        for j in np.flatnonzero(peak.kink):  # beside a cliff, measure on the side that has mass
-            steps = np.outer(np.outer([1, -1], 2.0 ** np.arange(-30, 5)), np.eye(len(x))[j]) * problem.prior_width[j]
-            near = problem.objective.values(x + steps) > peak.value - 1
-            width[j] = np.abs(steps[near, j]).max(initial=width[j])
     curvature = np.diag(width**-2.0)
     if x is peak.x:
         curvature = curvature * np.where(peak.kink, 1, 0.02) - peak.hessian
@@ -104,7 +108,7 @@ def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> 
     """The regular maxima that hold any mass worth counting, the heaviest first."""
     if not peak.regular or not len(peak.x):
         return [peak]
-    seeds = mode_seeds(problem.density, peak.x, problem.prior_width, 48)
+    seeds = mode_seeds(problem.density, peak, problem.prior_width, 48)
     peaks = [peak, *other_peaks(problem.objective, peak, problem.space, seeds, seconds)]
     shares = mode_shares(peaks)
     return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
@@ -143,7 +147,7 @@ def approximate(
         findings.append(_several_modes(problem, peaks))
     if sample.error >= 0.25:
         findings.append(_inaccurate(problem, sample))
-    elif sample.pareto_k > 0.5:
+    elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(problem, modes[0])
     return Posterior(peaks[0], modes[0], sample, findings)
 
@@ -187,7 +191,9 @@ def _inaccurate(problem: Problem, sample: Sample) -> Finding:
 def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
     everything = np.arange(min(problem.density.size, 200))
     powers = tail_powers(problem.objective, normal, everything, problem.space.logarithmic).min(0)
-    names = problem.density.owners(np.isin(np.arange(problem.density.size), everything[powers < 3.1]))
+    names = problem.density.owners(
+        np.isin(np.arange(problem.density.size), everything[powers < 3.1])
+    )
     message = (
         f"The posterior of {listing(names)} has tails so heavy that its variance is infinite, and "
         "the draws will cover them too thinly."

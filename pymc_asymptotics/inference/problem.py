@@ -17,7 +17,9 @@ from pymc_asymptotics.objectives.mapping import Outputs
 
 
 class Problem:
-    def __init__(self, density: Density, target: Target, initvals: Mapping[Any, Any] | None) -> None:
+    def __init__(
+        self, density: Density, target: Target, initvals: Mapping[Any, Any] | None
+    ) -> None:
         self.density, self.target, self.initvals = density, target, initvals
         self.snapshot = density.snapshot
         self.logp = total(density.terms(target).values())
@@ -46,13 +48,17 @@ class Problem:
     @cached_property
     def naturals(self) -> Outputs:
         """The continuous parameters on the natural scale."""
-        return self.outputs({name: self.density.quantities[name] for name in self.density.parameters})
+        return self.outputs(
+            {name: self.density.quantities[name] for name in self.density.parameters}
+        )
 
     @cached_property
     def element_names(self) -> np.ndarray:
         """The labels of `naturals`' elements."""
         labels, shapes = self.snapshot.labels, self.naturals.shapes
-        return np.array([e for n, shape in shapes.items() for e in labels.elements(n, shape)], object)
+        return np.array(
+            [e for n, shape in shapes.items() for e in labels.elements(n, shape)], object
+        )
 
     @cached_property
     def prior_width(self) -> np.ndarray:

@@ -47,7 +47,9 @@ def cluster_numbers(shapes: Mapping[str, tuple[int, ...]], clusters: Any) -> np.
     return numbers
 
 
-def unit_scores(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None) -> np.ndarray:
+def unit_scores(
+    problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
+) -> np.ndarray:
     """`(direction, unit)`: each unit's slope along each column of `basis`."""
     terms = data_terms(problem)
     scores = terms.slopes((x,), basis.T)

@@ -9,6 +9,7 @@ from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.peak import Peak
 
 
 def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
@@ -34,7 +35,9 @@ def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.nda
             ) from None
     x = density.unconstrain(natural)[0]
     if outside := [name for name in density.owners(~np.isfinite(x)) if name in natural]:
-        raise OptionError(f"`initvals` for {listing(outside)} must lie strictly inside the support.")
+        raise OptionError(
+            f"`initvals` for {listing(outside)} must lie strictly inside the support."
+        )
     return np.where(np.isfinite(x), x, density.start)
 
 
@@ -64,8 +67,12 @@ def feasible_start(
 
 
 def _impossible(density: Density, target: Target, x: np.ndarray) -> ModelError:
-    terms = {name: term for (part, name), term in density.terms(target).items() if part == "density"}
-    values = density.context().program(list(terms.values()))(x, *[density.latent_start] * bool(density.latents))
+    terms = {
+        name: term for (part, name), term in density.terms(target).items() if part == "density"
+    }
+    values = density.context().program(list(terms.values()))(
+        x, *[density.latent_start] * bool(density.latents)
+    )
     problems = []
     for name, term in zip(terms, values, strict=True):
         if not (bad := ~np.isfinite(term)).any():
@@ -74,7 +81,9 @@ def _impossible(density: Density, target: Target, x: np.ndarray) -> ModelError:
         y = density.snapshot.observations.get(name)
         if y is not None and y.shape == term.shape and y.ndim:
             first = np.argwhere(bad)[0]
-            problems[-1] += f" (at {bad.sum()} of {y.size} values, first {y[*first]} at {first.tolist()})"
+            problems[-1] += (
+                f" (at {bad.sum()} of {y.size} values, first {y[*first]} at {first.tolist()})"
+            )
     if not problems:
         return ModelError(
             "The log-density has no finite derivative at the start or anywhere tried around it. "
@@ -100,16 +109,18 @@ def scattered(
         yield points[objective.values(points).argmax()]
 
 
-def mode_seeds(density: Density, mode: np.ndarray, width: np.ndarray, count: int) -> np.ndarray:
+def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> np.ndarray:
     """Likely places for other modes: mirror images and relabellings first, then the prior's bulk."""
-    rng, signed = np.random.default_rng(0), ~density.logarithmic
+    rng, signed, mode = np.random.default_rng(0), ~density.logarithmic, peak.x
     seeds = [np.where(signed, -mode, mode), 2 * density.start - mode]
     for flip in (1, -1):
         swapped = mode.copy()
         for block in density.parameters.values():
             own = mode[block.span]
             scalar = own * np.where(signed[block.span], 1, flip)
-            swapped[block.span] = np.flip(own.reshape(block.shape), -1).ravel() if len(own) > 1 else scalar
+            swapped[block.span] = (
+                np.flip(own.reshape(block.shape), -1).ravel() if len(own) > 1 else scalar
+            )
         seeds.append(swapped)
     for block in list(density.parameters.values())[:12]:
         if signed[block.span].any():
@@ -117,6 +128,12 @@ def mode_seeds(density: Density, mode: np.ndarray, width: np.ndarray, count: int
             seeds[-1][block.span] *= np.where(signed[block.span], -1, 1)
     noise = rng.standard_normal((count, len(mode))) * rng.choice([0.3, 1, 1.5], (count, 1))
     random = density.start + noise * np.maximum(width, signed * np.abs(mode - density.start))
+    far = (
+        rng.standard_normal(random[2::3].shape)
+        @ peak.root.T
+        * rng.choice([5, 15, 40], (count // 3, 1))
+    )
+    random[2::3] = mode + np.where(signed, far, np.clip(far, -3, 3))
     seeds = list(np.array(seeds)[np.sort(np.unique(seeds, axis=0, return_index=True)[1])])
     mixed = [x for pair in zip(seeds, random, strict=False) for x in pair]
     return np.array([*mixed, *random[len(seeds) :]])

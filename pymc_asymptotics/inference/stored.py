@@ -20,10 +20,17 @@ def datatree(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
 
 
 def fit_group(
-    labels: Sequence[str], mean: np.ndarray, covariance: np.ndarray, attrs: Mapping[str, Any], **scalars: float
+    labels: Sequence[str],
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    attrs: Mapping[str, Any],
+    **scalars: float,
 ) -> xr.Dataset:
     """In the layout of pymc-extras and `pm.find_MAP`."""
-    variables = {"mean_vector": ("rows", mean), "covariance_matrix": (("rows", "columns"), covariance)}
+    variables = {
+        "mean_vector": ("rows", mean),
+        "covariance_matrix": (("rows", "columns"), covariance),
+    }
     names = np.array(labels, str)
     return xr.Dataset({**variables, **scalars}, {"rows": names, "columns": names}, attrs)
 

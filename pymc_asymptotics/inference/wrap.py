@@ -46,7 +46,9 @@ class Wrapped(Displayed):
         self.snapshot, self.backend, self.initvals = snapshot, backend, initvals
         self.structure = Structure(snapshot)
         if prior_potentials is not None:
-            prior_potentials = options.names("prior_potentials", prior_potentials, [*snapshot.potentials])
+            prior_potentials = options.names(
+                "prior_potentials", prior_potentials, [*snapshot.potentials]
+            )
         self.potentials = potential_roles(snapshot, prior_potentials)
         if isinstance(latent, str) and latent == "auto":
             latent = choose_latents(self.structure)
@@ -91,12 +93,17 @@ class Wrapped(Displayed):
     def problem(self, target: Target) -> Problem:
         if self.latent:
             raise ModelError(f"Random effects: {self.latent}")
-        return self.kept(("problem", target), lambda: Problem(self.density(target), target, self.initvals))
+        return self.kept(
+            ("problem", target), lambda: Problem(self.density(target), target, self.initvals)
+        )
 
     def likelihood(self) -> Problem:
         """The likelihood's problem, once it is clear what the likelihood is."""
         self.potentials.require_settled()
-        if not any(map(self.snapshot.size, self.snapshot.observed)) and not self.potentials.likelihood:
+        if (
+            not any(map(self.snapshot.size, self.snapshot.observed))
+            and not self.potentials.likelihood
+        ):
             raise ModelError(
                 "The model has no observed data, so it has no likelihood. Pass `observed=` to a "
                 "distribution, or use `find_map` or `laplace` for the prior."
@@ -116,7 +123,9 @@ class Wrapped(Displayed):
             "Wrapped model",
             "ok",
             "A snapshot of the model and its data; later changes to either do not reach it.",
-            facts=tuple((k, sized(v)) for k, v in (*facts, ("Observed", [*self.snapshot.observed]))),
+            facts=tuple(
+                (k, sized(v)) for k, v in (*facts, ("Observed", [*self.snapshot.observed]))
+            ),
         )
 
 
@@ -153,7 +162,9 @@ def wrap(
     """
     automatic = isinstance(latent, str) and latent == "auto"
     if not isinstance(model, Wrapped):
-        return Wrapped(Snapshot(_pymc_model(model)), latent, prior_potentials, bounds, initvals, backend)
+        return Wrapped(
+            Snapshot(_pymc_model(model)), latent, prior_potentials, bounds, initvals, backend
+        )
     if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
         return model
     if prior_potentials is None and not model.potentials.ambiguous:

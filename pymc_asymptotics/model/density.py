@@ -88,13 +88,17 @@ class Density:
             return value
         if is_labelled(snapshot.free[name]) and type(transform).__module__.startswith("pymc.dims"):
             like = snapshot.free[name] if method == "forward" else snapshot.value_variables[name]
-            return getattr(transform, method)(typed_like(value, like), *snapshot.arguments(name)).values
+            return getattr(transform, method)(
+                typed_like(value, like), *snapshot.arguments(name)
+            ).values
         return pt.as_tensor(getattr(transform, method)(value, *snapshot.arguments(name)))
 
     def raw(self, name: str) -> Variable:
         """A variable's unconstrained values."""
         flat, block = (
-            (self.u, self.latents[name]) if name in self.latents else (self.theta, self.parameters[name])
+            (self.u, self.latents[name])
+            if name in self.latents
+            else (self.theta, self.parameters[name])
         )
         if not block.shape:
             return flat[block.start]
@@ -137,7 +141,9 @@ class Density:
     def terms(self, target: Target) -> dict[tuple[str, str], Variable]:
         """Keyed by "density" or "jacobian", and name. Latents count in every target."""
         always = {*self.data_names, *self.potentials.constraints, *self.latents}
-        optional = {"likelihood": (), "posterior": ("density",)}.get(target, ("density", "jacobian"))
+        optional = {"likelihood": (), "posterior": ("density",)}.get(
+            target, ("density", "jacobian")
+        )
         return {
             (part, name): term
             for (part, name), term in self._terms.items()
@@ -164,7 +170,9 @@ class Density:
         own = (self.parameters | self.latents)[first].shape if first else ()
         batch = leading(values[first], len(own)) if first else ()
         theta, u = (
-            np.concatenate([np.zeros((*batch, 0)), *(values[n].reshape(*batch, -1) for n in blocks)], -1)
+            np.concatenate(
+                [np.zeros((*batch, 0)), *(values[n].reshape(*batch, -1) for n in blocks)], -1
+            )
             for blocks in (self.parameters, self.latents)
         )
         return theta, u

@@ -25,11 +25,16 @@ class Labels:
                 self._indexes[dim] = pd.Index(self._coords[dim], tupleize_cols=False)
             index = self._indexes.get(dim or "", pd.RangeIndex(size))
             if dim is None or dim in axes or len(index) != size:
-                dim, index = f"{name}_dim_{axis}", index if len(index) == size else pd.RangeIndex(size)
+                dim, index = (
+                    f"{name}_dim_{axis}",
+                    index if len(index) == size else pd.RangeIndex(size),
+                )
             axes[dim] = index
         return axes
 
-    def dataset(self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str] = ()) -> xr.Dataset:
+    def dataset(
+        self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str] = ()
+    ) -> xr.Dataset:
         variables, coords = {}, {}
         for name, array in arrays.items():
             axes = self.axes(name, array.shape[len(sample_dims) :])

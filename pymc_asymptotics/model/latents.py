@@ -40,7 +40,10 @@ class Structure:
         self.arguments |= {n: without_labels([g]) for n, g in snapshot.potentials.items()}
         self.parents = {name: self.sources(graphs) for name, graphs in self.arguments.items()}
         self.in_likelihood = {
-            parent for name, own in self.parents.items() if name not in snapshot.free for parent in own
+            parent
+            for name, own in self.parents.items()
+            if name not in snapshot.free
+            for parent in own
         }
 
     def _arguments(self, name: str) -> list[Variable]:
@@ -156,11 +159,15 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
             if kind == "Dot" or regressed.intersection(own):
                 regressed.update(node.outputs)
     own_prior = {n for n in snapshot.potentials if structure.parents[n] == {name}}
-    ends = [g for owner, graphs in structure.arguments.items() if owner not in own_prior for g in graphs]
+    ends = [
+        g for owner, graphs in structure.arguments.items() if owner not in own_prior for g in graphs
+    ]
     return {} if raw.intersection(ends) else products
 
 
-def _is_learned_scale(structure: Structure, name: str, products: dict[Apply, list[Variable]]) -> bool:
+def _is_learned_scale(
+    structure: Structure, name: str, products: dict[Apply, list[Variable]]
+) -> bool:
     snapshot, size = structure.snapshot, structure.snapshot.size(name)
     multipliers = [variable for own in products.values() for variable in own]
     sources = structure.sources(multipliers) - {name}
@@ -197,7 +204,9 @@ def _absorbs(structure: Structure, name: str, sources: set[str], result: Variabl
         point = {snapshot.values[n]: x for n, x in snapshot.start.items() if n != name}
         for source in sorted(source for source in sources if not snapshot.is_discrete(source)):
             x = snapshot.start[source]
-            point[snapshot.values[source]] = np.where(x, x, 0.3) * rng.uniform(1 - spread, 1, x.shape)
+            point[snapshot.values[source]] = np.where(x, x, 0.3) * rng.uniform(
+                1 - spread, 1, x.shape
+            )
         return point
 
     before, after = (structure.context.fixing(shaken(spread)) for spread in (0.1, 0.5))

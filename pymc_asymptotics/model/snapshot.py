@@ -16,10 +16,14 @@ from pytensor.tensor.random.type import RandomType, random_generator_type
 from pytensor.xtensor.basic import xtensor_from_tensor
 
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.graph.draws import stream
+from pymc_asymptotics.graph.gaussian import normal_log_density
 from pymc_asymptotics.graph.program import Program, evaluate
 from pymc_asymptotics.graph.rebuild import generators, is_labelled, rebuild, without_labels
 from pymc_asymptotics.model.labels import Labels
+
+LARGE_COVARIANCE = 20
 
 
 def placeholder(like: Variable, name: str) -> Variable:
@@ -129,6 +133,12 @@ class Snapshot:
         for name, term in terms.items():
             if generators([term]):
                 raise _random_density(name)
+        for name, rv in self.rvs.items():
+            if self.family(name) == "MvNormal" and rv.type.ndim == 1 and not is_labelled(rv):
+                mean, covariance = self.arguments(name)[-2:]
+                factored = covariance.owner and op_name(covariance.owner) == "Dot"
+                if self.size(name) >= LARGE_COVARIANCE and not factored:
+                    terms[name] = normal_log_density(self.values[name] - mean, covariance)
         return terms
 
     @cached_property

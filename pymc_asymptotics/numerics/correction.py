@@ -64,14 +64,17 @@ def correct(
             if _is_normal(objective, normal, rng):
                 return plain(normal, rng, draws, 0.0)
             costly = seconds > CHEAP * max(draws / 1000, 1) or size > 40
-            if costly and (sample := _shift(objective, normal, rng, draws, tolerance)):
+            # In very few dimensions an emulator costs little more, and is exact to all orders.
+            if costly and size > 3 and (sample := _shift(objective, normal, rng, draws, tolerance)):
                 return sample
             if size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4):
                 found = emulator.emulate(values, normal, rng, 2 * tolerance, 150 + 60 * size)
                 if found and (sample := _weigh(found[0], modes, rng, draws, wanted, 1e-5)[0]):
                     error = float(np.hypot(sample.error, found[1] / 2))
                     method = "importance sampling of an emulator"
-                    return Sample(sample.draws, method, sample.log_evidence, error, sample.effective_draws)
+                    return Sample(
+                        sample.draws, method, sample.log_evidence, error, sample.effective_draws
+                    )
         sample, pool = _weigh(values, modes, rng, draws, wanted, cost.value)
         if sample:
             return sample
@@ -105,7 +108,9 @@ def _shift(
     while len(z) < 400:
         # Orthogonal directions of a fixed length make the mean exact for a cubic.
         pairs = min(size, 16) if len(z) else min(size, 6)
-        frames = [np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))]
+        frames = [
+            np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))
+        ]
         new = np.vstack(frames) * np.sqrt(size + 1)
         values, gradients = objective.gradients(normal.place(np.array([new, -new])))
         if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
@@ -116,16 +121,20 @@ def _shift(
         odd.extend((ahead - behind) / 2)
         ratios.extend(values.mean(0) + (size + 1) / 2)
         shifts = np.array(even) @ margins.T
-        spread = np.sqrt(np.square(shifts - shifts.mean(0)).mean(0) + np.square(odd @ margins.T).mean(0))
+        spread = np.sqrt(
+            np.square(shifts - shifts.mean(0)).mean(0) + np.square(odd @ margins.T).mean(0)
+        )
         largest = np.abs(shifts.mean(0)).max()
-        skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(len(z))
+        skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(
+            len(z)
+        )
         if spread.max() > 6 * tolerance or largest > 0.25 or skew.max() > 4 * tolerance:
             return None
         noise = 2 * spread.max() / np.sqrt(len(z))
         if noise < tolerance and len(z) >= min(size, 12):
             break
     error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
-    if error > 1.5 * tolerance or (size < 4 and largest > 1.5 * tolerance):
+    if error > 1.5 * tolerance:
         return None
     shift = np.mean(even, 0)
     stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2

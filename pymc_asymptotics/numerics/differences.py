@@ -13,14 +13,18 @@ def along(function: Batched, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return (ahead - behind) / 2
 
 
-def widths(values: Batched, x: np.ndarray, drop: float, guess: np.ndarray | None = None) -> np.ndarray:
+def widths(
+    values: Batched, x: np.ndarray, drop: float, guess: np.ndarray | None = None
+) -> np.ndarray:
     """For each coordinate, about the step at which the function bends by `drop`."""
     width = 1e-3 * np.where(x, np.abs(x), 1.0) if guess is None else guess.copy()
     first, centre, todo = width.copy(), values(x), np.arange(len(x))
     ceiling = np.full(len(x), np.inf)
     for _ in range(16):
         steps = np.eye(len(x))[todo] * width
-        bend = np.abs(values(x + np.array([steps, -steps])).mean(0) - centre)
+        sides = values(x + np.array([steps, -steps])) - centre
+        # Beside a cliff, only the side that has mass can be measured.
+        bend = np.abs(np.where(np.isinf(sides).any(0), sides.max(0), sides.mean(0)))
         factor = np.where(np.isfinite(bend), np.sqrt(drop / np.maximum(bend, 1e-300)), 0)
         factor = np.clip(factor, 0.03, 30)
         ceiling[todo] = np.where(factor < 1, width[todo], ceiling[todo])

@@ -94,7 +94,9 @@ class Pool:
         return Proposal(parts, df)
 
 
-def adapt(target: LogDensity, modes: Sequence[Normal], rng: np.random.Generator, count: int) -> Pool:
+def adapt(
+    target: LogDensity, modes: Sequence[Normal], rng: np.random.Generator, count: int
+) -> Pool:
     """The most efficient of a few rounds of moment matching."""
     size = len(modes[0].mean)
     best = pool = Pool.draw(target, Proposal(modes, 5 + size / 2), rng, count)

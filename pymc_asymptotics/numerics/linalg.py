@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 SMALL = 12  # up to this order, looping over rows beats looping over the batch
 
@@ -13,6 +13,8 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, as a single product whenever one side is shared by the whole batch."""
     if a.shape[-1] == 1:
         return a * b
+    if a.shape[-2] == a.shape[-1] == b.shape[-1] > 64 and a.dtype == b.dtype == float:
+        return _square_products(a, b)
     if a.ndim == b.ndim == 2:
         return a @ b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -26,18 +28,29 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
 
+def _square_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Through SciPy's BLAS, like the factorisations around them.
+
+    NumPy ships another BLAS, and the two sets of threads fight when calls alternate.
+    """
+    a, b = np.broadcast_arrays(a, b)
+    products = [blas.dgemm(1, b[index].T, a[index].T).T for index in np.ndindex(a.shape[:-2])]
+    return np.reshape(products, a.shape)
+
+
 def cholesky(a: np.ndarray, lower: bool = True) -> np.ndarray:
     a = np.asarray(a if lower else a.mT, float)
     order = a.shape[-1]
-    factor = np.zeros(a.shape)
     if order <= SMALL and a.ndim > 2:
+        factor = np.zeros(a.shape)
         for j in range(order):
             column = a[..., j:, j] - (factor[..., j:, :j] * factor[..., j, None, :j]).sum(-1)
             factor[..., j:, j] = column / np.sqrt(column[..., :1])
     else:
+        factor = a.mT.copy().mT  # each matrix in Fortran order, to be overwritten in place
         for index in np.ndindex(a.shape[:-2]):
-            upper, failed = lapack.dpotrf(a[index].T, lower=False)
-            factor[index] = np.nan if failed else upper.T
+            if lapack.dpotrf(factor[index], lower=True, overwrite_a=True)[1]:
+                factor[index] = np.nan
     return factor if lower else factor.mT
 
 
@@ -59,9 +72,9 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = Fal
     for index in np.ndindex(a.shape[:-2]):
         shared = tuple(slice(None) if n == 1 else i for i, n in zip(index, a.shape, strict=False))
         columns = np.moveaxis(b[shared], -2, 0)
-        solved, failed = lapack.dtrtrs(
-            a[index].T, columns.reshape(order, -1), lower=not lower, trans=1, unitdiag=unit
-        )
+        flip = a[index].flags.c_contiguous  # LAPACK reads that as its transpose, without a copy
+        matrix, right = a[index].T if flip else a[index], columns.reshape(order, -1)
+        solved, failed = lapack.dtrtrs(matrix, right, lower != flip, flip, unit)
         result[shared] = np.nan if failed else np.moveaxis(solved.reshape(columns.shape), 0, -2)
     return result
 
@@ -69,3 +82,13 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = Fal
 def cholesky_solve(factor: np.ndarray, b: np.ndarray, lower: bool = True) -> np.ndarray:
     factor = factor if lower else factor.mT
     return solve_triangular(factor.mT, solve_triangular(factor, b, True), False)
+
+
+def cholesky_inverse(factor: np.ndarray) -> np.ndarray:
+    """The inverse of `factor @ factor.T`."""
+    inverse = np.empty(factor.shape)
+    for index in np.ndindex(factor.shape[:-2]):
+        half, failed = lapack.dpotri(factor[index], lower=True)
+        np.add(half, half.T, out=inverse[index])
+        np.fill_diagonal(inverse[index], np.nan if failed else np.diag(half))
+    return inverse

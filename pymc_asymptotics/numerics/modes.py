@@ -28,7 +28,7 @@ def other_peaks(
         afforded = int(seconds / (20 * cost.gradient + 2e-7 * objective.size**2))
         screened = z[afforded : afforded + max(int(seconds / (12 * cost.value + 1e-9)), 4)]
         # A start from which the way to the mode is not all uphill probably belongs to another.
-        path = whitened.values(np.multiply.outer([1, 0.75, 0.5, 0.25], screened))
+        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], screened))
         dips = (np.diff(path, axis=0) < 0).any(0)
         suspects = screened[dips][np.argsort(-path[0, dips])][: max(afforded // 2, 2)]
         if not len(z := np.vstack([z[:afforded], suspects])):

@@ -96,7 +96,7 @@ def climb(
     objective: Objective,
     x: np.ndarray,
     logarithmic: np.ndarray,
-    style: Style = Style(),  # noqa: B008
+    style: Style = Style(),
     near: np.ndarray | None = None,
 ) -> Climb:
     """Ascend from a point of finite value. `near` is a Hessian from close by, if one is known."""
@@ -143,7 +143,11 @@ def climb(
         if fresh:
             a = -objective.hessian(x, -a)
         else:
-            a = a + np.outer(change, change) / (step @ change) - np.outer(bent, bent) / (step @ bent)
+            a = (
+                a
+                + np.outer(change, change) / (step @ change)
+                - np.outer(bent, bent) / (step @ bent)
+            )
     if not fresh:
         a = -objective.hessian(x, -a)
     return Climb(x, float(value), g, -a, converged, decrement, steepest, x - anchor)

@@ -220,7 +220,11 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
     x, hessian = top.x, top.hessian
     for _ in range(2):  # off a curved ridge by even a little, the Hessian has full rank
         curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
-        firm = vectors[:, curvatures > doubtful] / scale[:, None] / np.sqrt(curvatures[curvatures > doubtful])
+        firm = (
+            vectors[:, curvatures > doubtful]
+            / scale[:, None]
+            / np.sqrt(curvatures[curvatures > doubtful])
+        )
         x = x + firm @ (objective.gradients(x)[1] @ firm)
         hessian = objective.hessian(x, hessian)
     curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
@@ -231,7 +235,9 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
         step = 0.1 * vectors[:, k] / np.sqrt(curvatures[k])
         step /= max(2 * np.abs(step[space.logarithmic]).max(initial=0), 1)
         expected = -step @ hessian @ step / 2
-        drops = top.value - np.array([_best_across(objective, x + s, others) for s in (step, -step)])
+        drops = top.value - np.array(
+            [_best_across(objective, x + s, others) for s in (step, -step)]
+        )
         flat[k] = expected < 1e-3 * NEGLIGIBLE or drops.min() < 0.05 * expected
         if flat[k] and drops.min() < -1e-4:
             return replace(peak, outcome="stalled")
@@ -247,7 +253,9 @@ def _escape(
     """A direction in which the function never falls, though it falls the opposite way."""
     curvatures, vectors = np.linalg.eigh(faded)
     weak, steepest = vectors[:, curvatures < doubtful], np.maximum(top.steepest, 1e-300)
-    ways = [weak @ (weak.T @ (d * steepest)) / steepest for d in (top.approach, top.x - space.neutral)]
+    ways = [
+        weak @ (weak.T @ (d * steepest)) / steepest for d in (top.approach, top.x - space.neutral)
+    ]
     if _definite(-top.hessian):
         root = inverse_root(-top.hessian)
         ways.append(8 * root @ (top.gradient @ root))

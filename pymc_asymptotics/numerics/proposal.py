@@ -100,5 +100,7 @@ def matched(normal: Normal, x: np.ndarray, weights: np.ndarray, log_mass: float 
         simple = np.eye(len(mean))
     noise = (np.trace(covariance) ** 2 + np.square(covariance).sum()) / count
     share = np.clip(noise / (np.square(covariance - simple).sum() + 1e-12), 1e-3, 1)
-    factor = np.linalg.cholesky((1 - share) * covariance + share * simple + 1e-9 * np.eye(len(mean)))
+    factor = np.linalg.cholesky(
+        (1 - share) * covariance + share * simple + 1e-9 * np.eye(len(mean))
+    )
     return Normal(normal.place(mean), normal.root @ factor, log_mass)

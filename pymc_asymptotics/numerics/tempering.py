@@ -41,7 +41,10 @@ def temper(
             values, slopes = objective.gradients(frame.place(z))
             if heat < 1:
                 base, base_slopes = proposal.gradients(frame.place(z))
-                values, slopes = base + heat * (values - base), base_slopes + heat * (slopes - base_slopes)
+                values, slopes = (
+                    base + heat * (values - base),
+                    base_slopes + heat * (slopes - base_slopes),
+                )
             return values, slopes @ frame.root
 
         return Walkers(gradients, frame.whiten(x), step)
@@ -78,7 +81,9 @@ def temper(
         sweeps *= 2
     error = max(2 / np.sqrt(effective), drift, 0.25 * (diverged > 0.05 or effective < 1.5 * count))
     chosen = rng.permutation(np.linspace(0, len(x) - 1, draws).astype(int))
-    return Tempered(x[chosen], float(log_evidence), min(1 / (1 / effective + 0.5 / draws), draws), error)
+    return Tempered(
+        x[chosen], float(log_evidence), min(1 / (1 / effective + 0.5 / draws), draws), error
+    )
 
 
 def _mixing(path: np.ndarray) -> tuple[float, float]:

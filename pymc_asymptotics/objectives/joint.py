@@ -119,7 +119,7 @@ class Joint:
     def cost(self) -> Cost:
         value, hessian = self.programs.value, self.programs.hessian
         seconds = hessian.seconds if hessian else 6 * self.size * value.seconds + value.overhead
-        return Cost(value.seconds, 3 * value.overhead, seconds)
+        return Cost(value.seconds + 1e-8, 3 * value.overhead + 1e-5, seconds)
 
     def values(self, x: np.ndarray) -> np.ndarray:
         return defined(self.programs.value(*self.data, x)[0])
@@ -143,4 +143,6 @@ class Joint:
             self._width = np.where(self.logarithmic, np.minimum(width, 3), width)
             near = -np.diag(self._width**-2.0) if near is None else near
         step = 1e-2 if self.programs.gradient is None else 1e-4
-        return hessian_from_gradients(lambda x: self.gradients(x)[1], x, near, self.logarithmic, step)
+        return hessian_from_gradients(
+            lambda x: self.gradients(x)[1], x, near, self.logarithmic, step
+        )

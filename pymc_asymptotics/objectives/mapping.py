@@ -23,14 +23,20 @@ class Outputs:
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         schedule = self.program.schedule
-        found = schedule.outputs if schedule.tape.static else self.program(*self.context.examples.values())
+        found = (
+            schedule.outputs
+            if schedule.tape.static
+            else self.program(*self.context.examples.values())
+        )
         return {name: value.shape for name, value in zip(self.graphs, found, strict=True)}
 
     @cached_property
     def spans(self) -> dict[str, slice]:
         sizes = [int(np.prod(shape)) for shape in self.shapes.values()]
         ends = np.cumsum(sizes, dtype=int)
-        return {n: slice(end - size, end) for n, size, end in zip(self.graphs, sizes, ends, strict=True)}
+        return {
+            n: slice(end - size, end) for n, size, end in zip(self.graphs, sizes, ends, strict=True)
+        }
 
     def __call__(self, *arguments: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.graphs, self.program(*arguments), strict=True))
@@ -44,7 +50,10 @@ class Outputs:
         return np.concatenate(parts, -1, dtype=float)
 
     def split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        return {n: flat[..., at].reshape(flat.shape[:-1] + self.shapes[n]) for n, at in self.spans.items()}
+        return {
+            n: flat[..., at].reshape(flat.shape[:-1] + self.shapes[n])
+            for n, at in self.spans.items()
+        }
 
     @cached_property
     def _tangent(self) -> Program | None:
