@@ -125,6 +125,9 @@ class Curvature:
 
     @cached_property
     def gram(self) -> Gram:
+        if not self.cutting:
+            each, middle = np.arange(self.size), (self.probes.rows, self.probes.columns)
+            return Gram(middle, Probes(each, each, each, 0 * each), each[:0], self.size)
         return self.jacobian.gram(self.probes.rows, self.probes.columns)
 
     def entries(self, products: np.ndarray) -> np.ndarray:

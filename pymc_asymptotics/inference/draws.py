@@ -1,16 +1,19 @@
 """From draws of the unconstrained parameters to draws of everything a user has named."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.graph.draws import stream
 from pymc_asymptotics.graph.program import Program
-from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.posterior import Posterior
+from pymc_asymptotics.inference.latent_draws import draw_latents
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.snapshot import typed_like
+from pymc_asymptotics.numerics.proposal import Normal
 
 MAX_DRAWN = 500_000_000
 MAX_DETERMINISTIC = 20_000_000
@@ -33,35 +36,61 @@ def chosen_quantities(
     return [name for name in shapes if name not in large], large
 
 
+def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
+    """Draws the missing responses that were left out of the density, given everything else."""
+    density, snapshot = problem.density, problem.snapshot
+    known = density.quantities | {name: snapshot.values[name] for name in snapshot.observed}
+    held = {
+        rv: typed_like(known[n], rv) for n, rv in snapshot.rvs.items() if n not in density.omitted
+    }
+    graphs = rebuild([snapshot.free[name] for name in density.omitted], held)
+    context = density.context(density.discrete)
+    program = snapshot.sampler(context.examples, graphs)
+    return lambda theta, latents, rng: program(
+        *problem.state.values(), theta, *latents, stream(rng, len(theta))
+    )
+
+
 def natural_draws(
     problem: Problem,
-    posterior: Posterior,
+    theta: np.ndarray,
     names: Sequence[str],
     rng: np.random.Generator,
+    corrected: bool,
     advance: Callable[[], None],
-) -> Draws:
-    outputs = problem.outputs({name: problem.density.quantities[name] for name in names})
-    values = {
-        name: np.require(x, requirements="W") for name, x in outputs(posterior.sample.draws).items()
-    }
-    return _without_undefined(values, [])
+) -> dict[str, np.ndarray]:
+    density = problem.density
+    outputs = problem.joint_outputs(
+        {name: density.quantities[name] for name in names}, density.omitted
+    )
+    sampler = omitted_sampler(problem) if density.omitted else lambda *_: []
+    pieces: Iterable[tuple[np.ndarray, ...]] = [(theta,)]
+    if density.latents:
+        pieces = draw_latents(problem.objective, theta, rng, corrected, advance)
+    values: dict[str, np.ndarray] = {}
+    done = 0
+    for own, *latents in pieces:
+        for name, x in outputs(*sampler(own, latents, rng), own, *latents).items():
+            if name not in values:
+                values[name] = np.empty((len(theta), *x.shape[1:]), x.dtype)
+            values[name][done : done + len(own)] = x
+        done += len(own)
+    return values
 
 
 def textbook_draws(
     problem: Problem,
-    posterior: Posterior,
+    normal: Normal,
+    theta: np.ndarray,
     names: Sequence[str],
     rng: np.random.Generator,
-    advance: Callable[[], None],
 ) -> Draws:
     """Normal on the natural scale, whether or not that respects the support."""
-    snapshot, naturals, normal = problem.snapshot, problem.naturals, posterior.normal
+    snapshot, naturals, findings = problem.snapshot, problem.naturals, []
     slopes = naturals.slopes((normal.mean,), normal.root.T)
-    values = naturals.split(
-        naturals.flat(normal.mean) + normal.whiten(posterior.sample.draws) @ slopes
-    )
-    outside = ~np.isfinite(problem.density.unconstrain(values)[0])
-    findings = []
+    values = naturals.split(naturals.flat(normal.mean) + normal.whiten(theta) @ slopes)
+    images = problem.density.unconstrain(values)[0]
+    outside = ~np.isfinite(images)
     if (share := outside.any(1).mean()) > OUTSIDE:
         guilty = problem.density.owners(outside.mean(0) > outside.mean(0).max() / 4)
         message = (
@@ -69,14 +98,19 @@ def textbook_draws(
         )
         remedy = "Use the default `scale='unconstrained'`, and the default correction."
         findings.append(Finding("non_normal", guilty, message, remedy, {"outside": share}))
+    others = [name for name in snapshot.free if name not in values]
+    if others:
+        values |= natural_draws(
+            problem, np.where(outside, normal.mean, images), others, rng, False, lambda: None
+        )
     derived = [name for name in names if name not in values]
     examples = {snapshot.values[name]: snapshot.start[name] for name in values}
     graphs = without_labels([snapshot.deterministics[name] for name in derived])
     values |= zip(derived, Program(examples, graphs, snapshot.data)(*values.values()), strict=True)
-    return _without_undefined(values, findings)
+    return values, findings
 
 
-def _without_undefined(values: dict[str, np.ndarray], findings: list[Finding]) -> Draws:
+def without_undefined(values: dict[str, np.ndarray], findings: list[Finding]) -> Draws:
     undefined = tuple(name for name, x in values.items() if np.isnan(x.sum()) and np.isnan(x).any())
     if undefined:
         message = f"{listing(undefined)} is undefined at some draws, and has been left out."

@@ -8,16 +8,16 @@ import xarray as xr
 
 from pymc_asymptotics.errors import ModelError, OptionError, warn
 from pymc_asymptotics.inference import options
+from pymc_asymptotics.inference.delta import estimates_and_errors
 from pymc_asymptotics.inference.fit import Fit
 from pymc_asymptotics.inference.incidental import incidental_parameters
 from pymc_asymptotics.inference.information import expected_information
-from pymc_asymptotics.inference.irregular import doubts, limit_of, require_maximum
+from pymc_asymptotics.inference.integration import method_of
+from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.sandwich import score_root
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.wrap import Maximum, Wrapped, wrap
 from pymc_asymptotics.numerics.peak import Peak, inverse_root
-
-SLOPES_AT_ONCE = 2**22
 
 
 def find_map(
@@ -44,8 +44,8 @@ def find_map(
         If there is no maximum, or none is reached.
     """
     wrapped = wrap(model)
-    problem = wrapped.problem("unconstrained" if jacobian else "posterior")
-    return _fit(wrapped, problem, problem.peak(initvals), "observed", None)
+    maximum = wrapped.maximum("unconstrained" if jacobian else "posterior", initvals)
+    return _fit(wrapped, maximum, "observed", None)
 
 
 def find_mle(
@@ -81,8 +81,7 @@ def find_mle(
     """
     check_covariance(covariance, clusters, ["observed", "expected", "sandwich"])
     wrapped = wrap(model)
-    problem = wrapped.likelihood()
-    return _fit(wrapped, problem, problem.peak(initvals), covariance, clusters)
+    return _fit(wrapped, wrapped.maximum("likelihood", initvals), covariance, clusters)
 
 
 def check_covariance(covariance: str, clusters: Any, choices: list[str]) -> None:
@@ -103,23 +102,14 @@ def covariance_root(problem: Problem, peak: Peak, covariance: str, clusters: Any
     return peak.root
 
 
-def _fit(wrapped: Wrapped, problem: Problem, peak: Peak, covariance: str, clusters: Any) -> Fit:
-    findings = require_maximum(problem, peak)
+def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
+    problem, peak, _ = maximum
+    findings = require_maximum(problem, peak) + maximum.findings
     if problem.target == "likelihood":
         findings += incidental_parameters(problem)
     root = covariance_root(problem, peak, covariance, clusters)
     quantities, labels = problem.quantities, problem.snapshot.labels
-
-    def slopes(directions: np.ndarray) -> np.ndarray:
-        return quantities.slopes((peak.x,), directions)
-
-    estimate = limit_of(quantities.flat, peak)
-    variance = np.zeros(len(estimate))
-    for columns in np.array_split(
-        root.T, (root.size and len(root) * len(estimate) // SLOPES_AT_ONCE + 1) or 1
-    ):
-        variance += np.square(slopes(columns)).sum(0) if len(columns) else 0
-    se = np.where(doubts(problem, peak, quantities.flat, slopes).any, np.nan, np.sqrt(variance))
+    estimate, se = estimates_and_errors(problem, peak, root)
     own = np.concatenate(
         [np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)]
     )
@@ -142,5 +132,5 @@ def _fit(wrapped: Wrapped, problem: Problem, peak: Peak, covariance: str, cluste
         findings=tuple(findings),
         objective="likelihood" if problem.target == "likelihood" else "posterior",
         covariance_type=f"{'clustered ' * (clusters is not None)}{covariance}",
-        integration="",
+        integration=method_of(problem) if wrapped.latent else "",
     )

@@ -81,7 +81,8 @@ class Fit(Displayed):
     def to_datatree(self) -> xr.DataTree:
         """The estimate as one draw in `posterior`, with groups `standard_error` and `fit`."""
         labels = list(self.covariance["rows"].values)
-        mean = self.summary(self.parameters)["estimate"].loc[labels].to_numpy()
+        table = self.summary(self.parameters)
+        mean = table["estimate"][table.index.isin(labels)].to_numpy()
         attrs = {
             "objective": self.objective,
             "covariance": self.covariance_type,

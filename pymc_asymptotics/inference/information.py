@@ -61,7 +61,7 @@ def _one_variable(
     problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray
 ) -> np.ndarray | None:
     density, snapshot = problem.density, problem.snapshot
-    context = density.context([name])
+    context = problem.context([name])
     if snapshot.family(name) == "Multinomial":  # its Hessian is linear in the counts
         n, p = density.context().program(density.express(snapshot.arguments(name)[-2:]))(x)
         joint = Joint(context, total([density.term(name)]), density.theta, density.logarithmic)

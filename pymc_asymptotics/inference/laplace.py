@@ -1,19 +1,24 @@
 """`laplace`: the normal approximation of a posterior, and its correction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.errors import ModelError, warn
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference import options
+from pymc_asymptotics.inference.discrete import leading_states
 from pymc_asymptotics.inference.draws import (
     MAX_DRAWN,
     chosen_quantities,
     natural_draws,
     textbook_draws,
+    without_undefined,
 )
 from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.posterior import (
@@ -23,10 +28,11 @@ from pymc_asymptotics.inference.posterior import (
     normal_at,
     require_proper,
 )
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.numerics.correction import plain
+from pymc_asymptotics.numerics.importance import resample
 
 
 def laplace(
@@ -77,44 +83,117 @@ def laplace(
             f"{draws:,} draws of this model are {numbers:.2g} numbers, and the limit is "
             f"{MAX_DRAWN:.0g}. Ask for fewer with `draws=`."
         )
-    textbook = scale == "natural" and correction is None
-    problem = wrapped.problem("posterior" if textbook else "unconstrained")
-    names, left_out = chosen_quantities(problem, var_names, draws)
+    request = _Request(draws, correction is not None, scale, initvals, var_names, rng)
     with progress(progressbar, "Approximating the posterior") as advance:
-        if correction is None:
-            posterior = _uncorrected(problem, initvals, rng, draws)
-        else:
-            posterior = approximate(problem, initvals, rng, draws, advance)
-        values, findings = (textbook_draws if textbook else natural_draws)(
-            problem, posterior, names, rng, advance
-        )
-    findings = [*posterior.findings, *findings]
+        try:
+            groups, findings = _approximate(wrapped, request, advance)
+        except NotIntegrableError as error:
+            if correction is None:
+                raise
+            groups, findings = _approximate(wrap(wrapped, latent=[]), request, advance)
+            message = f"The latents could not be integrated out, because {error.reason}. They were sampled jointly, which can miss a narrow funnel."
+            findings.append(
+                Finding(
+                    "non_normal", wrapped.latent, message, "Check the draws with `pma.compare`."
+                )
+            )
+    for finding in findings:
+        warn(finding)
+    groups["fit"].attrs["findings"] = [str(finding) for finding in findings]
+    return datatree(groups | data_groups(snapshot))
+
+
+@dataclass(frozen=True)
+class _Request:
+    draws: int
+    corrected: bool
+    scale: str
+    initvals: Mapping[str, Any] | None
+    var_names: Sequence[str] | None
+    rng: np.random.Generator
+
+    @property
+    def textbook(self) -> bool:
+        return self.scale == "natural" and not self.corrected
+
+
+def _approximate(
+    wrapped: Wrapped, request: _Request, advance: Callable[[], None]
+) -> tuple[dict[str, xr.Dataset], list[Finding]]:
+    whole, rng = wrapped.problem("posterior" if request.textbook else "unconstrained"), request.rng
+    names, left_out = chosen_quantities(whole, request.var_names, request.draws)
+    parts = _posterior_by_state(wrapped, whole, request, advance)
+    evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
+    counts = (
+        np.bincount(resample(rng, evidences, request.draws), minlength=len(parts))
+        if len(parts) > 1
+        else [request.draws]
+    )
+    pieces, findings = [], []
+    for (problem, posterior), count in zip(parts, counts, strict=True):
+        if count:
+            theta = np.resize(posterior.sample.draws, (count, problem.density.size))
+            own: list[Finding] = []
+            if request.textbook:
+                values, own = textbook_draws(problem, posterior.normal, theta, names, rng)
+            else:
+                values = natural_draws(problem, theta, names, rng, request.corrected, advance)
+            pieces.append(values)
+            if count > 0.01 * request.draws:
+                findings += [
+                    f
+                    for f in (*posterior.findings, *own)
+                    if f.message not in [g.message for g in findings]
+                ]
+    if len(pieces) > 1:
+        order = rng.permutation(request.draws)
+        values = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in values}
+    values, findings = without_undefined(values, findings)
+    problem, posterior = parts[int(np.argmax(counts))]
     sample = posterior.sample
     attrs = {
         "correction": sample.method,
         "estimated_error": float(sample.error),
-        "effective_draws": float(sample.effective_draws),
+        "effective_draws": float(sample.effective_draws / len(sample.draws) * request.draws),
         "pareto_k": float(sample.pareto_k),
-        "scale": scale,
+        "scale": request.scale,
         "latent": list(wrapped.latent),
         "left_out": left_out,
-        "findings": [str(finding) for finding in findings],
     }
-    log_evidence = np.nan if flat_priors(problem).any() else sample.log_evidence
-    if textbook and not np.isnan(log_evidence):
-        log_evidence += _log_jacobian(wrapped, problem, posterior)
-    normal = _reported_normal(wrapped, problem, posterior, scale, initvals)
-    for finding in findings:
-        warn(finding)
-    return datatree(
-        {
-            "posterior": snapshot.labels.dataset(
-                {n: x[None] for n, x in values.items()}, ("chain", "draw")
-            ),
-            "fit": fit_group(*normal, attrs, log_evidence=log_evidence),
-            **data_groups(snapshot),
-        }
+    log_evidence = np.nan if flat_priors(problem).any() else float(logsumexp(evidences))
+    normal = _reported_normal(wrapped, problem, posterior, request)
+    draws = wrapped.snapshot.labels.dataset(
+        {n: x[None] for n, x in values.items()}, ("chain", "draw")
     )
+    return {
+        "posterior": draws,
+        "fit": fit_group(*normal, attrs, log_evidence=log_evidence),
+    }, findings
+
+
+def _posterior_by_state(
+    wrapped: Wrapped, whole: Problem, request: _Request, advance: Callable[[], None]
+) -> list[tuple[Problem, Posterior]]:
+    """The continuous parameters' posterior at each discrete state that has any mass."""
+    initvals, rng = request.initvals, request.rng
+    states = leading_states(whole, wrapped.states, initvals, 12 + np.log(request.draws))
+    shares = np.ones(1)
+    if len(states) > 1:
+        shares = softmax([normal_at(state, state.peak(initvals)).log_mass for state in states])
+    parts = []
+    for state, share in zip(states, shares, strict=True):
+        draws = int(min(2 * share * request.draws + 50, request.draws))
+        if request.corrected and share > 0.002:
+            parts.append((state, approximate(state, initvals, rng, draws, advance)))
+        elif request.corrected:
+            normal = normal_at(state, state.peak(initvals))
+            parts.append((state, Posterior(normal, plain(normal, rng, draws), [])))
+        else:
+            posterior = _uncorrected(state, initvals, rng, draws)
+            parts.append(
+                (state, _on_natural_scale(state, posterior) if request.textbook else posterior)
+            )
+    return parts
 
 
 def _uncorrected(
@@ -130,31 +209,40 @@ def _uncorrected(
                 f"{' '.join(finding.message for finding in findings)} Use `correction='auto'`."
             )
     normal = normal_at(problem, peak)
-    return Posterior(peak, normal, plain(normal, rng, draws), require_maximum(problem, peak))
+    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, peak))
 
 
-def _log_jacobian(wrapped: Wrapped, problem: Problem, posterior: Posterior) -> float:
-    """What turns Laplace's formula in the mode's own coordinates into the natural-scale one."""
-    pymc, x = wrapped.problem("unconstrained"), posterior.peak.x
-    points = x + 1e-4 * np.vstack([0 * x, posterior.normal.root.T, -posterior.normal.root.T])
-    images = pymc.density.unconstrain(problem.naturals(points))[0]
-    ahead, behind = np.split(images[1:], 2)
-    stretch = np.linalg.slogdet((ahead - behind) / 2e-4)[1] - posterior.normal.log_determinant
-    return float(pymc.objective.values(images[0]) - posterior.peak.value + stretch)
+def _on_natural_scale(problem: Problem, posterior: Posterior) -> Posterior:
+    """With the evidence in natural volume, as the density has no Jacobian."""
+    normal, naturals = posterior.normal, problem.naturals
+    slopes = naturals.slopes((normal.mean,), normal.root.T)
+    # A constrained vector's density is over its leading elements.
+    columns: list[int] = []
+    for name, span in naturals.spans.items():
+        shape = naturals.shapes[name]
+        own = np.arange(span.start, span.stop).reshape(shape)
+        free = problem.density.parameters[name].shape
+        if len(free) == len(shape):
+            columns.extend(own[tuple(map(slice, free))].ravel())
+        else:  # a matrix, given by one triangle
+            lower = np.tril_indices(
+                shape[-1], -1 if free[-1] < shape[-1] * (shape[-1] + 1) // 2 else 0
+            )
+            columns.extend(own[..., *lower].ravel())
+    stretch = np.linalg.slogdet(slopes[:, columns])[1] - normal.log_determinant
+    sample = replace(posterior.sample, log_evidence=normal.log_mass + stretch)
+    return replace(posterior, sample=sample)
 
 
 def _reported_normal(
-    wrapped: Wrapped,
-    problem: Problem,
-    posterior: Posterior,
-    scale: str,
-    initvals: Mapping[str, Any] | None,
+    wrapped: Wrapped, problem: Problem, posterior: Posterior, request: _Request
 ) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
     mean, root = posterior.normal.mean, posterior.normal.root
-    if scale == "unconstrained":
+    if request.scale == "unconstrained":
         return problem.density.coordinate_names(), mean, root @ root.T
-    natural = wrapped.problem("posterior")
-    if natural is not problem and natural.peak(initvals).regular:
-        problem, mean, root = natural, natural.peak(initvals).x, natural.peak(initvals).root
+    if not request.textbook:
+        natural, peak, _ = wrapped.maximum("posterior", request.initvals)
+        if peak.regular:
+            problem, mean, root = natural, peak.x, peak.root
     slopes = problem.naturals.slopes((mean,), root.T)
     return list(problem.element_names), problem.naturals.flat(mean), slopes.T @ slopes

@@ -1,7 +1,7 @@
 """The parameters' posterior: its modes, whether it integrates, and draws from it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.integration import corrected_target
 from pymc_asymptotics.inference.irregular import peak_findings, require_maximum, variables_of
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.starts import mode_seeds
@@ -27,7 +28,6 @@ SEARCH_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Posterior:
-    peak: Peak
     normal: Normal
     sample: Sample
     findings: list[Finding]
@@ -66,8 +66,7 @@ def impropriety(problem: Problem, peak: Peak) -> Finding | None:
         )
         if (moving & flat).any() and (
             far.max() > peak.value - 5
-            or (not (moving & ~flat).any()
-            and not problem.density.potentials.constraints)
+            or (not (moving & ~flat).any() and not problem.density.potentials.constraints)
         ):
             return improper(problem, moving & flat, peak.x, way)
     if ways:
@@ -109,7 +108,7 @@ def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> 
     if not peak.regular or not len(peak.x):
         return [peak]
     seeds = mode_seeds(problem.density, peak, problem.prior_width, 48)
-    peaks = [peak, *other_peaks(problem.objective, peak, problem.space, seeds, seconds)]
+    peaks = [peak, *other_peaks(problem.objective.rough(), peak, problem.space, seeds, seconds)]
     shares = mode_shares(peaks)
     return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
 
@@ -140,16 +139,20 @@ def approximate(
         if flat_priors(problem).any() or peak.outcome == "unbounded":
             require_maximum(problem, peak)
         findings = [_no_mode(problem, peak)]
+    problem, peak, inner_error = corrected_target(
+        problem, peak, normal := normal_at(problem, peak), rng
+    )
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
-    sample = correct(problem.objective, modes, rng, draws, advance, peak.regular)
+    sample = correct(problem.objective.rough(), modes, rng, draws, advance, peak.regular)
+    sample = replace(sample, error=float(np.hypot(sample.error, inner_error)))
     if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
         findings.append(_several_modes(problem, peaks))
     if sample.error >= 0.25:
         findings.append(_inaccurate(problem, sample))
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(problem, modes[0])
-    return Posterior(peaks[0], modes[0], sample, findings)
+    return Posterior(normal if peaks[0] is peak else modes[0], sample, findings)
 
 
 def _no_mode(problem: Problem, peak: Peak) -> Finding:

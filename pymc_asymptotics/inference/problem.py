@@ -1,5 +1,6 @@
 """One target of one model, ready to be maximised."""
 
+import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -7,16 +8,46 @@ from typing import Any
 
 import numpy as np
 
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.graph.context import Context
+from pymc_asymptotics.graph.curvature import TooDenseError
+from pymc_asymptotics.graph.derivatives import NoDerivativeError
 from pymc_asymptotics.inference.starts import feasible_start, given_start, scattered
 from pymc_asymptotics.model.density import Density, Target, total
+from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.simulation import Simulator
 from pymc_asymptotics.numerics.differences import widths
+from pymc_asymptotics.numerics.elimination import TooMuchFillError
 from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.objectives.blocks import Blocks
+from pymc_asymptotics.objectives.conditional import Conditional
 from pymc_asymptotics.objectives.joint import Joint
 from pymc_asymptotics.objectives.mapping import Outputs
+from pymc_asymptotics.objectives.marginal import Marginal
+from pymc_asymptotics.objectives.quadrature import Quadrature
+
+
+class NotIntegrableError(ModelError):
+    """Laplace's method cannot integrate this model's latents out."""
+
+    def __init__(self, latent: Sequence[str], reason: str) -> None:
+        super().__init__(
+            f"Laplace's method cannot integrate out {listing([repr(name) for name in latent])}: "
+            f"{reason}. Use `pm.sample`, or choose other variables with `pma.wrap(model, "
+            "latent=[...])`; `latent=[]` gives joint modes."
+        )
+        self.latent, self.reason = latent, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.latent, self.reason)
 
 
 class Problem:
+    """An objective, with the names and starts that go with it.
+
+    `state` holds the values of any discrete parameters, which are the objective's first data.
+    """
+
     def __init__(
         self, density: Density, target: Target, initvals: Mapping[Any, Any] | None
     ) -> None:
@@ -24,26 +55,80 @@ class Problem:
         self.snapshot = density.snapshot
         self.logp = total(density.terms(target).values())
         self.space = Space(density.logarithmic, density.start)
-        self.objective = self.varying(())
+        self.state = {name: self.snapshot.start[name] for name in density.discrete}
+        self.objective: Any = self._objective(density.context(density.discrete))
         self.simulator = Simulator(density)
+        self._start: np.ndarray | None = None
+        self._near: np.ndarray | None = None
         self._peak: Peak | None = None
         self._lock = threading.Lock()
 
-    def varying(self, names: Sequence[str]) -> Joint:
-        """The objective, with the named variables' data replaceable through `with_data`."""
+    def _objective(self, context: Context) -> Joint | Marginal:
         density = self.density
-        return Joint(density.context(names), self.logp, density.theta, density.logarithmic)
+        if not density.latents:
+            return Joint(context, self.logp, density.theta, density.logarithmic)
+        try:
+            conditional = Conditional(context, self.logp, density.theta, density.u)
+            conditional.prepare()
+        except NoDerivativeError as error:
+            reason = f"an Op that they pass through has too few derivatives ({error})"
+        except (TooDenseError, TooMuchFillError):
+            reason = "too many of them depend on each other, so their Hessian is too dense"
+        else:
+            return Marginal(conditional, density.logarithmic)
+        raise NotIntegrableError([*density.latents], reason)
+
+    def variant(self, objective: Any, near: Peak | None = None) -> "Problem":
+        """The same problem with another objective, to be maximised from `near`."""
+        other = copy.copy(self)
+        other.objective, other._peak, other._lock = objective, None, threading.Lock()
+        if near is not None and near.regular:
+            other._start, other._near = near.x, near.hessian
+        return other
+
+    def given(self, *state: np.ndarray, near: Peak | None = None) -> "Problem":
+        """At one value of the discrete parameters."""
+        other = self.variant(self.objective.with_data(*state), near)
+        other.state = dict(zip(self.state, state, strict=True))
+        for name in ("naturals", "quantities", "resampled"):
+            vars(other).pop(name, None)
+        return other
+
+    def context(self, varying: Sequence[str] = ()) -> Context:
+        held = {self.snapshot.values[name]: x for name, x in self.state.items()}
+        return self.density.context(varying).fixing(held)
 
     @cached_property
-    def resampled(self) -> Joint:
-        return self.varying([*self.snapshot.observed])
+    def blocks(self) -> Blocks:
+        return Blocks(self.objective.conditional, self.density.terms(self.target))
+
+    @cached_property
+    def resampled(self) -> Any:
+        """The objective with all observed values replaceable through `with_data`."""
+        objective = self._objective(self.context([*self.snapshot.observed]))
+        if isinstance(self.objective, Quadrature) and isinstance(objective, Marginal):
+            return Quadrature(
+                objective, Blocks(objective.conditional, self.density.terms(self.target))
+            )
+        return objective
+
+    def _without_latents(self) -> Context:
+        return self.context().fixing({self.density.u: self.density.latent_start})
 
     def outputs(self, graphs: Mapping[str, Any]) -> Outputs:
-        return Outputs(self.density.context(), graphs, self.density.theta)
+        """For functions of the parameters alone."""
+        return Outputs(self._without_latents(), graphs, self.density.theta)
+
+    def joint_outputs(self, graphs: Mapping[str, Any], varying: Sequence[str] = ()) -> Outputs:
+        """For functions of the parameters and, if there are any, the latents."""
+        density = self.density
+        return Outputs(
+            self.context(varying), graphs, density.theta, *[density.u] * bool(density.latents)
+        )
 
     @cached_property
     def quantities(self) -> Outputs:
-        return self.outputs(self.density.quantities)
+        return self.joint_outputs(self.density.quantities)
 
     @cached_property
     def naturals(self) -> Outputs:
@@ -61,20 +146,29 @@ class Problem:
         )
 
     @cached_property
-    def prior_width(self) -> np.ndarray:
-        """About one prior standard deviation for each coordinate; a guess where it is flat."""
+    def prior(self) -> Joint:
+        """The parameters' prior, with the Jacobian if the chart has one."""
         density = self.density
         terms = density.terms("unconstrained")
         prior = total(term for (_, name), term in terms.items() if name in density.parameters)
-        joint = Joint(density.context(), prior, density.theta, density.logarithmic)
-        guess = np.maximum(np.abs(density.start), 1.0)
+        return Joint(self._without_latents(), prior, density.theta, density.logarithmic)
+
+    @cached_property
+    def prior_width(self) -> np.ndarray:
+        """About one prior standard deviation for each coordinate; a guess where it is flat."""
+        start = self.density.start
         with np.errstate(all="ignore"):
-            width = widths(joint.values, density.start, 0.5, guess)
-        return np.where(density.logarithmic, np.minimum(width, 1.5), width)
+            width = widths(self.prior.values, start, 0.5, np.maximum(np.abs(start), 1.0))
+        return np.where(self.space.logarithmic, np.minimum(width, 1.5), width)
 
     def start(self, initvals: Mapping[Any, Any] | None = None) -> np.ndarray:
         x = given_start(self.density, self.initvals, initvals)
-        return feasible_start(self.objective, self.density, self.target, x)
+        if initvals is None and self._start is not None:
+            x = self._start
+        found = feasible_start(self.objective, self.density, self.target, x)
+        if found is None:
+            raise NotIntegrableError([*self.density.latents], "their density has no maximum")
+        return found
 
     def other_starts(self, start: np.ndarray) -> Iterator[np.ndarray]:
         yield from scattered(start, self.prior_width, self.space.logarithmic, self.objective)
@@ -86,7 +180,11 @@ class Problem:
         with self._lock:
             if self._peak is None:
                 self._peak = self._maximise(self.start())
+                self.objective = self.objective.anchored(self._peak.x)
             return self._peak
 
     def _maximise(self, start: np.ndarray) -> Peak:
-        return maximise(self.objective, start, self.space, self.other_starts(start))
+        near = self._near if start is self._start else None
+        return maximise(
+            self.objective.tracking(), start, self.space, self.other_starts(start), near
+        )

@@ -10,8 +10,12 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.errors import ModelError, OptionError, warn
 from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.segments import Summer
+from pymc_asymptotics.objectives.conditional import Mode
 from pymc_asymptotics.objectives.mapping import Outputs
+from pymc_asymptotics.objectives.quadrature import Quadrature
 
 FEW_UNITS = 30
 
@@ -24,7 +28,7 @@ def data_terms(problem: Problem) -> Outputs:
         while name not in density.snapshot.observed and term.owner and op_name(term.owner) == "Sum":
             term = term.owner.inputs[0]
         terms[name] = term
-    return problem.outputs(terms)
+    return problem.joint_outputs(terms)
 
 
 def cluster_numbers(shapes: Mapping[str, tuple[int, ...]], clusters: Any) -> np.ndarray:
@@ -51,12 +55,42 @@ def unit_scores(
     problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
 ) -> np.ndarray:
     """`(direction, unit)`: each unit's slope along each column of `basis`."""
+    if problem.density.latents:
+        return _block_scores(problem, x, basis, clusters)
     terms = data_terms(problem)
     scores = terms.slopes((x,), basis.T)
     if clusters is None:
         return scores
     numbers = cluster_numbers(terms.shapes, clusters)
     return Summer(numbers, numbers.max() + 1)(scores)
+
+
+def _block_scores(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
+    """A unit is a block of latents with all the terms that share them, or a term that has none."""
+    blocks, objective, names = problem.blocks, problem.objective, problem.density.data_names
+    positions = [list(blocks.terms).index(("density", name)) for name in names]
+    of_term = np.concatenate([blocks.of_term["density", name] for name in names])
+    alone = of_term == blocks.count
+
+    def unit_values(mode: Mode) -> np.ndarray:
+        terms = blocks.program(*mode.data, mode.theta, mode.u)
+        shared = blocks.totals(terms) - blocks.by_latent(np.log(mode.factor.roots))
+        if isinstance(objective, Quadrature):
+            shared += objective.log_terms(mode)[0]
+        return np.hstack([shared, np.hstack([terms[i] for i in positions])[:, alone]])
+
+    scores = along(lambda points: objective.over(points, unit_values), x, 1e-3 * basis.T) / 1e-3
+    if clusters is None:
+        return scores[:, np.append(np.isin(np.arange(blocks.count), of_term), alone[alone])]
+    shapes = problem.joint_outputs({name: problem.density.term(name) for name in names}).shapes
+    numbers, of_block = cluster_numbers(shapes, clusters), np.zeros(blocks.count + 1, int)
+    of_block[of_term] = numbers
+    if (of_block[of_term] != numbers)[~alone].any():
+        raise OptionError(
+            "`clusters` must keep observations that share an element of "
+            f"{listing([repr(name) for name in problem.density.latents])} in one cluster."
+        )
+    return Summer(np.append(of_block[:-1], numbers[alone]), numbers.max() + 1)(scores)
 
 
 def score_root(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
@@ -67,7 +101,7 @@ def score_root(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any
         raise ModelError(
             f"A sandwich covariance needs more independent units than parameters, and "
             f"{', '.join(map(repr, problem.density.data_names))} gives {units} for {size}. A time "
-            "series or a Gaussian process is one unit. Use `covariance='observed'`."
+            "series, a Gaussian process or crossed effects make one unit. Use `covariance='observed'`."
         )
     if units < FEW_UNITS:
         warn(

@@ -43,13 +43,17 @@ def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.nda
 
 def feasible_start(
     objective: Objective, density: Density, target: Target, x: np.ndarray
-) -> np.ndarray:
-    """`x`, or a point found around it, at which the value and the gradient are finite."""
+) -> np.ndarray | None:
+    """`x`, or a point found around it, at which the value and the gradient are finite.
+
+    None if there is none, though every term is finite: then the latents are to blame.
+    """
 
     def usable(point: np.ndarray) -> bool:
-        return not len(point) or all(np.isfinite(each).all() for each in objective.gradients(point))
+        found = objective.gradients(point) if len(point) else [objective.values(point)]
+        return all(np.isfinite(each).all() for each in found)
 
-    if np.isfinite(objective.values(x)) and usable(x):
+    if usable(x):
         return x
     rng = np.random.default_rng(0)
     count = int(np.clip(0.2 / (objective.cost.value + 1e-9), 8, 200))
@@ -63,10 +67,11 @@ def feasible_start(
         for index in np.argsort(-values)[:3]:
             if np.isfinite(values[index]) and usable(points[index]):
                 return points[index]
-    raise _impossible(density, target, x)
+    _blame_terms(density, target, x)
+    return None
 
 
-def _impossible(density: Density, target: Target, x: np.ndarray) -> ModelError:
+def _blame_terms(density: Density, target: Target, x: np.ndarray) -> None:
     terms = {
         name: term for (part, name), term in density.terms(target).items() if part == "density"
     }
@@ -84,12 +89,14 @@ def _impossible(density: Density, target: Target, x: np.ndarray) -> ModelError:
             problems[-1] += (
                 f" (at {bad.sum()} of {y.size} values, first {y[*first]} at {first.tolist()})"
             )
+    if not problems and density.latents:
+        return
     if not problems:
-        return ModelError(
+        raise ModelError(
             "The log-density has no finite derivative at the start or anywhere tried around it. "
             "Pass `initvals=` at which it has one."
         )
-    return ModelError(
+    raise ModelError(
         f"The log-density of {listing(problems)} is not finite at the start, or anywhere tried "
         "around it. Check that the data lie in the distribution's support and that no predictor "
         "is NaN or infinite, or pass `initvals=`."

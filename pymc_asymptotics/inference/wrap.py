@@ -3,23 +3,38 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import pymc as pm
 
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.graph.program import Backend
 from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.discrete import leading_states
+from pymc_asymptotics.inference.integration import refined
+from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
 from pymc_asymptotics.model import charts
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.latents import Structure, choose_latents
+from pymc_asymptotics.model.latents import Structure, choose_latents, ignorable, obstacle
 from pymc_asymptotics.model.potentials import potential_roles
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.states import enumerate_states
+from pymc_asymptotics.numerics.peak import Peak
 
 MAX_PARAMETERS = 5000
+
+
+class Maximum(NamedTuple):
+    """`problem` is at the best discrete state, and uses quadrature if that was needed."""
+
+    problem: Problem
+    peak: Peak
+    findings: list[Finding]
 
 
 class Wrapped(Displayed):
@@ -76,26 +91,51 @@ class Wrapped(Displayed):
                 self._kept[key] = make()
             return self._kept[key]
 
+    @cached_property
+    def _omitted(self) -> list[str]:
+        return ignorable(self.structure, self.latent)
+
+    @cached_property
+    def states(self) -> list[np.ndarray]:
+        """For each discrete parameter, its value in every joint state."""
+        free, discrete = self.snapshot.free, self.snapshot.is_discrete
+        names = [name for name in free if discrete(name) and name not in self._omitted]
+        return enumerate_states(self.structure, names) if names else []
+
     def density(self, target: Target) -> Density:
         snapshot = self.snapshot
         if target == "unconstrained":
             chart = charts.posterior_chart(snapshot, self.latent)
         else:
-            chart = charts.edge_chart(snapshot, self.latent)
+            chart = charts.edge_chart(self.structure, self.latent)
         if target == "likelihood":
             chart = charts.bounded(chart, self.bounds, self.parameters)
         same = all(chart[name] is snapshot.transforms[name] for name in chart)
         return self.kept(
             ("density", same or target),
-            lambda: Density(snapshot, chart, self.latent, (), self.potentials, self.backend),
+            lambda: Density(
+                snapshot, chart, self.latent, self._omitted, self.potentials, self.backend
+            ),
         )
 
     def problem(self, target: Target) -> Problem:
-        if self.latent:
-            raise ModelError(f"Random effects: {self.latent}")
+        _ = self.states  # too many are refused before any graph is built
+        if reason := obstacle(self.structure, [n for n in self.latent if n not in self._omitted]):
+            raise NotIntegrableError(self.latent, reason)
         return self.kept(
             ("problem", target), lambda: Problem(self.density(target), target, self.initvals)
         )
+
+    def maximum(self, target: Target, initvals: Mapping[str, Any] | None = None) -> Maximum:
+        """The fit that estimates and tests share; the one from the default start is kept."""
+        problem = self.likelihood() if target == "likelihood" else self.problem(target)
+
+        def find() -> Maximum:
+            states = leading_states(problem, self.states, initvals, 0.5)[:8]
+            fits = [(state, state.peak(initvals)) for state in states]
+            return Maximum(*refined(*max(fits, key=lambda fit: round(fit[1].value, 7))))
+
+        return find() if initvals is not None else self.kept(("maximum", target), find)
 
     def likelihood(self) -> Problem:
         """The likelihood's problem, once it is clear what the likelihood is."""

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval, _default_transform
+from pymc.distributions.transforms import Interval
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.graph.rebuild import is_labelled
+from pymc_asymptotics.model.latents import Structure
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.support import support_transform
 
 type Chart = dict[str, Any]
 
@@ -47,18 +49,41 @@ class Stretched:
         return self.inner.backward(pt.sinh(value), *inputs)
 
 
-def support_transform(snapshot: Snapshot, name: str) -> Any:
-    """The variable's transform; its distribution's default if the user switched that off."""
-    rv = snapshot.free[name]
-    return snapshot.transforms[name] or _default_transform(rv.owner.op, rv)
+class NonCentred:
+    """Normal effects as mean + scale * z. The integral is the same, and stays exact at scale 0."""
+
+    name = "noncentred"
+
+    def __init__(self, multivariate: bool) -> None:
+        self.multivariate = multivariate
+
+    def forward(self, value: Variable, *_: Variable) -> Variable:
+        return pt.zeros_like(value)  # only used for the start, and the prior mean is a good one
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        mean, scale = inputs[-2:]
+        if self.multivariate:
+            return mean + (pt.linalg.cholesky(scale, lower=True) * value[..., None, :]).sum(-1)
+        return mean + scale * value
+
+    def log_density(self, value: Variable) -> Variable:
+        return -(value**2 + np.log(2 * np.pi)) / 2
 
 
 def posterior_chart(snapshot: Snapshot, latent: Sequence[str]) -> Chart:
     return snapshot.transforms | {name: support_transform(snapshot, name) for name in latent}
 
 
-def edge_chart(snapshot: Snapshot, latent: Sequence[str]) -> Chart:
+def edge_chart(structure: Structure, latent: Sequence[str]) -> Chart:
+    snapshot = structure.snapshot
     chart = {name: support_transform(snapshot, name) for name in snapshot.free}
+    for name in latent:
+        family = snapshot.family(name)
+        small = family == "MvNormal" and snapshot.shapes[name][-1] <= 10
+        if (family == "Normal" or small) and chart[name] is None:
+            sources = structure.sources(structure.arguments[name][-1:])
+            if sources and sources.isdisjoint(latent) and not is_labelled(snapshot.free[name]):
+                chart[name] = NonCentred(small)
     for name, transform in chart.items():
         if name not in latent and not is_labelled(snapshot.free[name]):
             if type(transform).__name__ == "SimplexTransform":

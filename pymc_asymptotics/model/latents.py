@@ -17,8 +17,8 @@ from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.cut import is_linear, op_name, value_inputs
 from pymc_asymptotics.graph.derivatives import flatten, gradient, inner
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.model.charts import support_transform
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.support import support_transform
 
 SYMMETRIC = {
     *("Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"),
@@ -26,6 +26,7 @@ SYMMETRIC = {
 }
 NEVER_RANDOM = {"_LKJCholeskyCov", "LKJCorr", "Wishart"}
 BOUNDS_ONLY = {"Uniform"}
+KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 MULTIPLYING = {"Mul", "Dot", "TrueDiv", "SolveTriangular", "Solve", "Einsum", "Scan"}
 MANY = 8  # elements from which a doubtful vector is taken for a random effect
 
@@ -89,8 +90,9 @@ def choose_latents(structure: Structure) -> list[str]:
                 siblings[snapshot.family(name), frozenset(parents)].append(name)
             elif any(snapshot.size(parent) < snapshot.size(name) for parent in parents):
                 chosen.add(name)
-        elif snapshot.size(name) > 1 and (products := _multiplications(structure, name)):
-            if _is_learned_scale(structure, name, products):
+        elif snapshot.size(name) > 1:
+            products = _multiplications(structure, name)
+            if products and _is_learned_scale(structure, name, products):
                 scaled[frozenset(products)].append(name)
     chosen.update(name for names in siblings.values() if len(names) >= 3 for name in names)
     # In a * (ability - difficulty) the scale is learnt from the longer vector.
@@ -222,3 +224,35 @@ def _absorbs(structure: Structure, name: str, sources: set[str], result: Variabl
     )
     residual = lsqr(operator, target, atol=1e-7, btol=1e-5, iter_lim=300)[3]
     return bool(residual < 2e-3 * np.linalg.norm(target))
+
+
+def ignorable(structure: Structure, latent: Sequence[str]) -> list[str]:
+    """Missing responses that Laplace's method would not integrate exactly; dropping them does."""
+    snapshot = structure.snapshot
+    return [
+        name
+        for name in latent
+        if structure.is_imputed(name)
+        and not structure.has_children(name)
+        and snapshot.family(name) not in ("Normal", "PartialObserved")
+    ]
+
+
+def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
+    """Why Laplace's method cannot integrate these variables out, if it cannot."""
+    snapshot = structure.snapshot
+    for name in latent:
+        children = [child for child in snapshot.rvs if name in structure.parents[child]]
+        for owner in (name, *children):
+            if snapshot.family(owner) in KINKED:
+                return f"the density of {owner!r} has a kink, where curvature means nothing"
+        multipliers = [v for own in _multiplications(structure, name).values() for v in own]
+        for scale in sorted((structure.parents[name] | structure.sources(multipliers)) - {name}):
+            local = snapshot.size(scale) == snapshot.size(name) >= 3
+            if (
+                local
+                and not snapshot.is_discrete(scale)
+                and snapshot.family(scale).startswith("Half")
+            ):
+                return f"each element of {name!r} has its own scale in {scale!r}, as in a horseshoe"
+    return None

@@ -111,6 +111,16 @@ class Joint:
         other.data = data
         return other
 
+    def tracking(self) -> Self:
+        """Like `anchored` and `rough`, this only matters where there is an inner problem."""
+        return self
+
+    def anchored(self, x: np.ndarray) -> Self:
+        return self
+
+    def rough(self) -> Self:
+        return self
+
     @property
     def exact(self) -> bool:
         return self.programs.hessian is not None
