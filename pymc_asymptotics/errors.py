@@ -1,5 +1,6 @@
 """The package's exceptions and warnings."""
 
+import contextlib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,4 +39,4 @@ class AsymptoticsWarning(UserWarning):
 def warn(message: object) -> None:
     """Warn, pointing at the user's own line."""
     package = str(Path(__file__).parent)
-    warnings.warn(str(message), AsymptoticsWarning, skip_file_prefixes=(package,))
+    warnings.warn(str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__[:-1]))

@@ -71,7 +71,7 @@ def _conditional_variance(problem: Problem, mode: Mode) -> np.ndarray:
     """What the latents' own uncertainty adds, with the parameters held."""
     density, quantities = problem.density, problem.quantities
     size, height = density.latent_size, sum(int(np.prod(s)) for s in quantities.shapes.values())
-    if size * height < 2e6:
+    if size <= 300 and size * height < 2e6:
         return _by_directions(quantities, mode)
     variance = np.zeros(height)
     with np.errstate(all="ignore"):

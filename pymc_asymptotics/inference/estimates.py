@@ -18,8 +18,10 @@ from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.sandwich import score_root
 from pymc_asymptotics.inference.wrap import Maximum, Wrapped, wrap
 from pymc_asymptotics.numerics.peak import Peak, inverse_root
+from pymc_asymptotics.numerics.threads import numerical_work
 
 
+@numerical_work()
 def find_map(
     model: Any = None, *, jacobian: bool = False, initvals: Mapping[str, Any] | None = None
 ) -> Fit:
@@ -48,6 +50,7 @@ def find_map(
     return _fit(wrapped, maximum, "observed", None)
 
 
+@numerical_work()
 def find_mle(
     model: Any = None,
     *,

@@ -160,9 +160,9 @@ def _is_shape_limit(problem: Problem, peak: Peak, infinite: np.ndarray) -> bool:
     return not np.any((there > -1e-7) & (before < 1e3 * there - 1e-12))
 
 
-def _separation(problem: Problem, peak: Peak, moving: np.ndarray, signs: np.ndarray) -> Finding:
-    pairs = zip(problem.element_names[moving], signs[moving], strict=True)
-    ways = [f"{name} goes to {'+' if sign > 0 else '-'}inf" for name, sign in pairs]
+def _separation(problem: Problem, peak: Peak, moving: np.ndarray, limits: np.ndarray) -> Finding:
+    pairs = zip(problem.element_names[moving], limits[moving], strict=True)
+    ways = [f"{name} goes to {limit:+.4g}" for name, limit in pairs]
     return Finding(
         "separation",
         variables_of(problem, moving),
@@ -191,7 +191,11 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
     before, after = naturals.flat(peak.x + np.outer([0, 1], way))
     moving = before != after
     if peak.outcome == "escapes":
-        return _separation(problem, peak, moving, after - before)
+        limit = naturals.flat(peak.x + 800 * way / np.abs(way).max())
+        bounded = np.isin(limit, naturals.flat(peak.x + 900 * way / np.abs(way).max()))
+        return _separation(
+            problem, peak, moving, np.where(bounded, limit, np.inf * (after - before))
+        )
     ways = [
         f"{name} goes to {format_number(x)}"
         for name, x in zip(

@@ -33,8 +33,10 @@ from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.numerics.correction import plain
 from pymc_asymptotics.numerics.importance import resample
+from pymc_asymptotics.numerics.threads import numerical_work
 
 
+@numerical_work()
 def laplace(
     model: Any = None,
     *,

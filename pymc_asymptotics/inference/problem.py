@@ -161,11 +161,11 @@ class Problem:
             width = widths(self.prior.values, start, 0.5, np.maximum(np.abs(start), 1.0))
         return np.where(self.space.logarithmic, np.minimum(width, 1.5), width)
 
-    def start(self, initvals: Mapping[Any, Any] | None = None) -> np.ndarray:
+    def start(self, initvals: Mapping[Any, Any] | None = None, objective: Any = None) -> np.ndarray:
         x = given_start(self.density, self.initvals, initvals)
         if initvals is None and self._start is not None:
             x = self._start
-        found = feasible_start(self.objective, self.density, self.target, x)
+        found = feasible_start(objective or self.objective, self.density, self.target, x)
         if found is None:
             raise NotIntegrableError([*self.density.latents], "their density has no maximum")
         return found
@@ -176,15 +176,15 @@ class Problem:
     def peak(self, initvals: Mapping[Any, Any] | None = None) -> Peak:
         """The maximum from the given start; the default one is found only once."""
         if initvals is not None:
-            return self._maximise(self.start(initvals))
+            return self._maximise(initvals)
         with self._lock:
             if self._peak is None:
-                self._peak = self._maximise(self.start())
+                self._peak = self._maximise(None)
                 self.objective = self.objective.anchored(self._peak.x)
             return self._peak
 
-    def _maximise(self, start: np.ndarray) -> Peak:
+    def _maximise(self, initvals: Mapping[Any, Any] | None) -> Peak:
+        objective = self.objective.tracking()
+        start = self.start(initvals, objective)
         near = self._near if start is self._start else None
-        return maximise(
-            self.objective.tracking(), start, self.space, self.other_starts(start), near
-        )
+        return maximise(objective, start, self.space, self.other_starts(start), near)

@@ -246,13 +246,19 @@ def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
         for owner in (name, *children):
             if snapshot.family(owner) in KINKED:
                 return f"the density of {owner!r} has a kink, where curvature means nothing"
-        multipliers = [v for own in _multiplications(structure, name).values() for v in own]
-        for scale in sorted((structure.parents[name] | structure.sources(multipliers)) - {name}):
-            local = snapshot.size(scale) == snapshot.size(name) >= 3
+        for scale in snapshot.free:
+            local = scale != name and snapshot.size(scale) == snapshot.size(name) >= 3
             if (
                 local
-                and not snapshot.is_discrete(scale)
                 and snapshot.family(scale).startswith("Half")
+                and _scales(structure, scale, name)
             ):
                 return f"each element of {name!r} has its own scale in {scale!r}, as in a horseshoe"
     return None
+
+
+def _scales(structure: Structure, scale: str, name: str) -> bool:
+    products = (node.outputs for node in structure.nodes if op_name(node) == "Mul")
+    return scale in structure.parents[name] or any(
+        {scale, name} <= structure.sources(product) for product in products
+    )

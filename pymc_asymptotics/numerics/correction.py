@@ -1,9 +1,10 @@
 """From a normal approximation to draws of the posterior, by the cheapest means that is enough."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from pymc_asymptotics.numerics import emulator
 from pymc_asymptotics.numerics.importance import (
@@ -159,14 +160,19 @@ def _weigh(
     if pool.efficiency < 0.03:
         return None, pool
     most = max(min(AFFORDABLE / max(seconds, 1e-7), 4e7 / size), 0.6 * wanted)
-    pool = pool.extended(target, rng, int(min(wanted / pool.efficiency, most)))
-    log_weights, shape = smooth_tail(pool.log_weights)
-    effective = effective_size(log_weights)
-    # The shape says little when no weight stands out.
-    if (shape > 0.7 and pool.efficiency < 0.6) or effective < min(0.4 * draws, 1000):
-        return None, pool
-    if shape > 0.55 and pool.efficiency < 0.1:
-        return None, pool
+    for last in (False, True):
+        pool = pool.extended(target, rng, int(min(wanted / pool.efficiency, most)))
+        log_weights, shape = smooth_tail(pool.log_weights)
+        effective = effective_size(log_weights)
+        # The shape says little when no weight stands out.
+        even = pool.efficiency > 0.3 and softmax(pool.log_weights).max() < 0.004
+        light = shape < (0.7 if pool.efficiency > 0.1 else 0.55)
+        if (even or light) and effective > min(0.4 * draws, 1000):
+            break
+        if not last:
+            pool = Pool.draw(target, replace(pool.refitted(), df=3), rng, 2000)
+        if last or pool.efficiency < 0.03:
+            return None, pool
     chosen = resample(rng, log_weights, draws)
     distinct = draws**2 / np.square(np.bincount(chosen)).sum()
     error = 2 / np.sqrt(effective)

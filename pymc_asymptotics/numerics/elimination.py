@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas
 
 from pymc_asymptotics.numerics import linalg
 from pymc_asymptotics.numerics.colouring import independent_set
@@ -21,14 +20,6 @@ MAX_PAIRS = 150_000_000
 
 class TooMuchFillError(Exception):
     """The factor would not fit the limits above."""
-
-
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Large ones go through the BLAS that factors the tail; two thread pools would fight."""
-    if a.shape[-2] * a.shape[-1] * b.shape[-1] < 100_000:
-        return a @ b
-    products = [blas.dgemm(1, b[index].T, a[index].T).T for index in np.ndindex(a.shape[:-2])]
-    return np.reshape(products, (*a.shape[:-1], b.shape[-1]))
 
 
 class Level:
@@ -87,11 +78,11 @@ class BorderLevel(Level):
         return dense.reshape(*edges.shape[:-1], len(self.nodes), len(self.block))
 
     def update(self, work: np.ndarray, edges: np.ndarray, multipliers: np.ndarray) -> None:
-        product = _products(self._dense(edges).mT, self._dense(multipliers))
+        product = self._dense(edges).mT @ self._dense(multipliers)
         work[..., self.block[self.lower]] -= product[..., *self.lower]
 
     def inverse_times(self, inverse: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        product = _products(self._dense(multipliers), inverse.take(self.block, -1))
+        product = self._dense(multipliers) @ inverse.take(self.block, -1)
         return product.reshape(*product.shape[:-2], -1).take(self.cell, -1)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.threads import threads_for
 
 LOG_STEP = 4.0  # the longest step in a logarithmic coordinate; more overshoots onto plateaus
 LOG_RANGE = 150.0  # a logarithmic coordinate that goes this far is not coming back
@@ -45,7 +46,8 @@ class Quadratic:
     def __init__(self, g: np.ndarray, a: np.ndarray, scale: np.ndarray, noise: float) -> None:
         self.g, self.a, self.scale = g / scale, a / np.outer(scale, scale), scale
         self.noise, self._eigen = noise, None
-        factor, failed = lapack.dpotrf(self.a, lower=True)
+        with threads_for(len(g) ** 3 / 6):
+            factor, failed = lapack.dpotrf(self.a, lower=True)
         pivots = np.diag(factor) ** 2
         self.definite = not failed and bool(np.all(pivots > 1e-12 * np.diag(self.a)))
         if self.definite:

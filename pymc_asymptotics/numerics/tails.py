@@ -25,7 +25,9 @@ def tail_powers(
     distance = np.multiply.outer([[1, 0.5], [-1, -0.5]], reach)[..., None]
     settling = distance * alone + 2 * np.sign(distance) * (followed - alone)
     with np.errstate(all="ignore"):
-        values = objective.values(normal.mean + [distance * alone, distance * followed, settling])
+        values = objective.values(
+            normal.mean + np.array([distance * alone, distance * followed, settling])
+        )
         powers = (values[:, :, 1] - values[:, :, 0]) / np.log(2)
     # A plateau far below the mode is rounding error in an underflowed density.
     believable = values[:, :, 0] > objective.values(normal.mean) - 60

@@ -14,6 +14,7 @@ from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inne
 from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
 from pymc_asymptotics.numerics.objective import Cost, defined
+from pymc_asymptotics.numerics.threads import threads_for
 
 WORTH_CUTTING = 0.004  # seconds a Hessian, beyond which analysing the graph pays
 
@@ -30,6 +31,10 @@ class CutHessian:
         self._side: tuple[np.ndarray, np.ndarray] | None = None
 
     def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
+        with threads_for(self.curvature.size * len(self.gram.full) ** 2):
+            return self._assemble(data, x)
+
+    def _assemble(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
         side = self._side
         if side is None or data:
             jacobian = self.curvature.jacobian

@@ -13,7 +13,9 @@ from pymc_asymptotics.numerics.differences import hessian_from_gradients
 from pymc_asymptotics.numerics.objective import Cost
 from pymc_asymptotics.objectives.conditional import Conditional, Mode
 
-EXACT, ROUGH = 1e-18, 1e-7  # on the inner Newton decrement: for derivatives, and for weights
+# On the inner Newton decrement: for derivatives; for central differences of them, in which what
+# the linear start leaves over cancels; and for importance weights.
+EXACT, CLOSE, ROUGH = 1e-18, 1e-11, 1e-6
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class Marginal:
         here = self.anchored(x)
         if self._tracking:
             self.anchor = here.anchor
+        here = here._with(tolerance=CLOSE)
         hessian = -np.diag((0.1 * np.maximum(np.abs(x), 1)) ** -2) if near is None else near
         for _ in range(4):  # again if the scale that was assumed proves far too wide
             assumed = hessian
