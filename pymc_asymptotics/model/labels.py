@@ -35,9 +35,11 @@ class Labels:
     def dataset(
         self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str] = ()
     ) -> xr.Dataset:
-        variables, coords = {}, {}
+        variables = {}
+        coords: dict[str, Any] = {}
         for name, array in arrays.items():
-            axes = self.axes(name, array.shape[len(sample_dims) :])
+            own = self.axes(name, array.shape[len(sample_dims) :])
+            axes = {_unused(dim, arrays): index for dim, index in own.items()}
             coords |= dict(zip(sample_dims, map(np.arange, array.shape), strict=False)) | axes
             variables[name] = ((*sample_dims, *axes), array)
         return xr.Dataset(variables, {k: v for k, v in coords.items() if k not in variables})
@@ -46,9 +48,20 @@ class Labels:
         return element_names(shown_as or name, self.axes(name, shape).values())
 
 
+def _unused(dim: str, variables: Mapping[str, Any]) -> str:
+    """xarray would take a variable that shares a dim's name for that dim's coordinates."""
+    return _unused(f"{dim}_", variables) if dim in variables else dim
+
+
+def _texts(index: pd.Index) -> list[str]:
+    """Positions stand in for labels that do not tell the elements apart."""
+    texts = [str(label) for label in index.astype(str)]
+    return texts if len(set(texts)) == len(texts) else [str(i) for i in range(len(texts))]
+
+
 def element_names(name: str, indexes: Iterable[pd.Index]) -> list[str]:
     """`beta[age]`, `beta[dose]`, ... in C order."""
-    labels = [index.astype(str) for index in indexes]
+    labels = [_texts(index) for index in indexes]
     if not labels:
         return [name]
     return [f"{name}[{', '.join(each)}]" for each in itertools.product(*labels)]
