@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError
+from pytensor.gradient import NullTypeGradError, disconnected_type
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
+
+from pymc_asymptotics.graph.rebuild import no_compiler
 
 
 class NoDerivativeError(Exception):
@@ -14,9 +17,37 @@ class NoDerivativeError(Exception):
 
 def gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     try:
-        return pt.grad(cost, list(wrt), disconnected_inputs="ignore", return_disconnected="zero")
-    except (NotImplementedError, NullTypeGradError, MethodNotDefined) as error:
+        with no_compiler():
+            _require_whole_pullbacks(cost, wrt)
+            return pt.grad(
+                cost, list(wrt), disconnected_inputs="ignore", return_disconnected="zero"
+            )
+    except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:
         raise NoDerivativeError(str(error)) from error
+
+
+def _require_whole_pullbacks(cost: Variable, wrt: Sequence[Variable]) -> None:
+    """Refuse Ops that return their gradient as an extra output, and treat that as a constant.
+
+    `pm.ode` and many wrapped solvers do so, which would make second derivatives silently wrong.
+    """
+    for output in ancestors([cost]):
+        node = output.owner
+        if node is None or len(node.outputs) == 1:
+            continue
+        if getattr(node.op, "core_op", node.op).__module__.startswith("pytensor."):
+            continue
+        if not getattr(output.type, "dtype", "").startswith("float"):
+            continue
+        if not set(wrt).intersection(ancestors(node.inputs)):
+            continue
+        cotangents = [
+            each.type() if i in (0, output.index) else disconnected_type()
+            for i, each in enumerate(node.outputs)
+        ]
+        pulled = node.op.pullback(node.inputs, node.outputs, cotangents)
+        if cotangents[output.index] not in set(ancestors(pulled)):
+            raise NoDerivativeError(f"{node.op} has no derivative of its output {output.index}")
 
 
 def gradient(cost: Variable, wrt: Variable) -> Variable:
@@ -29,7 +60,7 @@ def inner(a: Variable, b: Variable) -> Variable:
 
 def directional(output: Variable, wrt: Variable, direction: Variable) -> Variable:
     """The Jacobian times `direction`, by two reverse passes, which more Ops support."""
-    weights = pt.zeros_like(output)
+    weights = pt.ones_like(output)  # any value serves, but sparse Ops would drop zeros
     return gradient(inner(gradient(inner(output, weights), wrt), direction), weights)
 
 

@@ -1,4 +1,4 @@
-"""Random variables on a tape. The generator arrives as an object array, whose shape is the batch."""
+"""Random variables on a tape. The generator arrives as an object array shaped like the batch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +8,20 @@ from pytensor.graph.basic import Apply
 
 from pymc_asymptotics.graph.elementwise import kind_of
 from pymc_asymptotics.graph.tape import Step, Tape, Value, widen
+from pymc_asymptotics.numerics.linalg import solve_triangular
 
 
 def stream(rng: np.random.Generator, *batch: int) -> np.ndarray:
     return np.full(batch, rng, object)
+
+
+def _conditional_autoregression(rng: np.random.Generator, *arguments: Any) -> np.ndarray:
+    """PyMC's own draws have the square of the precision matrix that its density has."""
+    mean, links, alpha, tau, _, size = arguments
+    degrees = links.sum(-1)[..., None] * np.eye(links.shape[-1])
+    factor = np.linalg.cholesky(tau[..., None, None] * (degrees - alpha[..., None, None] * links))
+    noise = rng.standard_normal((*(size or ()), links.shape[-1], 1))
+    return mean + solve_triangular(factor.mT, noise, lower=False)[..., 0]
 
 
 def lower_draw(
@@ -23,6 +33,8 @@ def lower_draw(
     written_by_user = not op.rng_fn.__module__.startswith(("pytensor.", "pymc.")) or hasattr(
         op, "_random_fn"
     )
+
+    draw = _conditional_autoregression if type(op).__name__ == "CARRV" else op.rng_fn
 
     def own_size(size: Any, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         if isinstance(size, np.ndarray):
@@ -37,15 +49,26 @@ def lower_draw(
         batch = np.broadcast_shapes(generators.shape, *(x.shape[:n] for x, n in pairs))
         own, rng = own_size(size, [x.shape[n:] for x, n in pairs]), generators.flat[0]
         if not written_by_user:
-            return generators, widen(op.rng_fn(rng, *parameters, (batch + own) or None))
+            return generators, widen(draw(rng, *parameters, (batch + own) or None))
         full = [np.broadcast_to(x, batch + x.shape[n:]) for x, n in pairs]
-        draws = [op.rng_fn(rng, *(x[at] for x in full), own or None) for at in np.ndindex(batch)]
+        draws = [draw(rng, *(x[at] for x in full), own or None) for at in np.ndindex(batch)]
         return generators, widen(np.reshape(draws, batch + np.shape(draws[0])))
 
     shape: tuple[int, ...] = ()
-    if tape.static and op.ndim_supp:
-        shape = kernel(*map(example, inputs))[1].shape
-    elif tape.static:
-        shape = own_size(example(inputs[1]), [value.shape for value in inputs[2:]])
+    if tape.static:
+        shapes = [value.shape for value in inputs[2:]]
+        lengths = {
+            dim: length
+            for core, own in zip(op.inputs_sig, shapes, strict=True)
+            for dim, length in zip(core[::-1], own[::-1], strict=False)
+        }
+        # A trial draw is the last resort, since the start need not be a point that allows one.
+        if lengths.keys() >= set(op.output_sig):
+            shape = (
+                *own_size(example(inputs[1]), shapes),
+                *map(lengths.__getitem__, op.output_sig),
+            )
+        else:
+            shape = kernel(*map(example, inputs))[1].shape
     step = Step("draw", kernel, tuple(inputs), nanoseconds=30 * float(np.prod(shape)))
     return tape.record(step, object(), [((), "O"), (shape, kind_of(op.dtype))])

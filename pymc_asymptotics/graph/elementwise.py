@@ -7,7 +7,8 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
 
 from pymc_asymptotics.graph.special import FUNCTIONS
@@ -20,6 +21,7 @@ RANGES = {
     **dict.fromkeys(("Exp", "Softplus", "Sqr", "Abs"), (0, math.inf)),
 }
 POWERS = {2: ["Sqr"], 0.5: ["Sqrt"], -1: ["Reciprocal"], -2: ["Sqr", "Reciprocal"], 1: []}
+UNDOES = {"Neg": "Neg", "Log": "Exp"}
 TABULATED = {"GammaLn", "Psi", "TriGamma", "PolyGamma"}
 
 
@@ -118,7 +120,7 @@ def _simplify(tape: Tape, name: str, inputs: Sequence[Value], kind: str) -> Valu
         name == "TrueDiv" and (b.uniform == 1 or a.uniform == 0)
     ):
         return a
-    elif (name == "Neg" and (inner := a.made_by("Neg"))) or (name == "Log" and (inner := a.made_by("Exp"))):
+    elif name in UNDOES and (inner := a.made_by(UNDOES[name])):
         return inner.inputs[0]
     elif name == "Pow" and kind == "f" and b.uniform in POWERS:
         return reduce(lambda x, each: apply(tape, each, x), POWERS[b.uniform], a)
@@ -216,6 +218,7 @@ def _loop(op: Any) -> Callable[..., Any]:
         (_general(node.op, [kind_of(out.type.dtype) for out in node.outputs]), node)
         for node in graph.toposort()
     ]
+    constants = {v: v.data for v in ancestors(graph.outputs) if isinstance(v, Constant)}
     carried = len(graph.outputs) - op.is_while
 
     def kernel(*arguments: Any) -> Any:
@@ -225,14 +228,15 @@ def _loop(op: Any) -> Callable[..., Any]:
             active = ~done & (index < steps)
             if not active.any():
                 break
-            known = dict(zip(graph.inputs, state, strict=True))
+            known = constants | dict(zip(graph.inputs, state, strict=True))
             for function, node in body:
-                operands = (known[v] if v in known else v.data for v in node.inputs)
-                known[node.outputs[0]] = function(*operands)
-            new = [known[v] if v in known else v.data for v in graph.outputs]
+                known[node.outputs[0]] = function(*(known[v] for v in node.inputs))
+            new = [known[v] for v in graph.outputs]
             state[:carried] = [np.where(active, new[i], state[i]) for i in range(carried)]
             if op.is_while:
-                done = done | (active & new[-1])
+                # A NaN never meets the stopping rule, and would hold up the whole batch.
+                lost = reduce(np.logical_or, map(np.isnan, state))
+                done = done | (active & (new[-1] | lost))
         results = (*state[:carried], *[done] * op.is_while)
         return results if len(results) > 1 else results[0]
 

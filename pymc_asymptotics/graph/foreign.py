@@ -13,7 +13,16 @@ from scipy.linalg import LinAlgWarning
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.graph.elementwise import DTYPES
 from pymc_asymptotics.graph.rebuild import no_compiler
-from pymc_asymptotics.graph.tape import Step, Tape, Value, describe, leading, widen, with_leading
+from pymc_asymptotics.graph.tape import (
+    Kernel,
+    Step,
+    Tape,
+    Value,
+    describe,
+    leading,
+    widen,
+    with_leading,
+)
 
 NONE = object()  # on a tape, None means "not a constant"
 CALL_NANOSECONDS = 15_000
@@ -73,8 +82,8 @@ def _several(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _any_result(call: Call, inputs: Sequence[Value], examples: Sequence[Any]) -> tuple[Any, ...]:
-    """The result at the start, which may itself be outside the Op's domain, or else near it."""
+def any_result(call: Kernel, inputs: Sequence[Value], examples: Sequence[Any]) -> tuple[Any, ...]:
+    """A result to learn shapes from: at the start or, if that is outside the domain, near it."""
     rng = np.random.default_rng(0)
 
     def moved(value: Value, x: Any, distance: float) -> Any:
@@ -103,14 +112,16 @@ def lower_foreign(
     step = Step("foreign", call, tuple(inputs), nanoseconds=CALL_NANOSECONDS)
     if not tape.static:
         return tape.record(step, node.op, [((), "f")] * len(node.outputs))
-    kinds = [describe(x) for x in _any_result(call, inputs, [*map(example, inputs)])]
+    kinds = [describe(x) for x in any_result(call, inputs, [*map(example, inputs)])]
     varying = [i for i, value in enumerate(inputs) if not value.constant]
     ndims = [len(inputs[i].shape) for i in varying]
 
     def each(*arguments: Any) -> Any:
         batched = with_leading([np.asarray(arguments[i]) for i in varying], ndims)
         batch = leading(batched[0], ndims[0])
-        outputs = [np.zeros(batch + shape, DTYPES.get(kind, object)) for shape, kind in kinds]
+        outputs: list[np.ndarray] = [
+            np.zeros(batch + shape, DTYPES.get(kind, object)) for shape, kind in kinds
+        ]
         point = list(arguments)
         for at in np.ndindex(batch):
             for i, array in zip(varying, batched, strict=True):

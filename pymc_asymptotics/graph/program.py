@@ -3,14 +3,16 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.graph.compiled import compile_with_numba
+from pymc_asymptotics.graph.foreign import DomainError, any_result
 from pymc_asymptotics.graph.schedule import run
-from pymc_asymptotics.graph.tape import leading
+from pymc_asymptotics.graph.tape import leading, widen
 from pymc_asymptotics.graph.trace import trace
 
 type Backend = Literal["auto", "numpy", "numba"]
@@ -38,6 +40,7 @@ class Program:
         self.schedule = schedule = trace(examples, outputs, fixed)
         self._graph = list(examples), list(outputs), fixed
         self._ndims = [len(value.shape) for value in schedule.inputs]
+        self._examples = [widen(x) for x in examples.values()]
         self._derivative = derivative
         self._compiled: Callable[..., list[np.ndarray]] | None = None
         self._lock = threading.Lock()
@@ -65,14 +68,26 @@ class Program:
             batches = list(map(leading, arguments, self._ndims))
             batch = np.broadcast_shapes(*batches) if any(batches) else ()
             if 0 in batch:
-                return [np.zeros(batch + value.shape) for value in self.schedule.outputs]
-            with np.errstate(all="ignore"):
-                results = self._run(arguments, batches, batch, len(first), ready)
-                if self._derivative and self._mend(arguments, batch, results):
+                return [np.zeros(batch + shape) for shape in self._shapes]
+            try:
+                with np.errstate(all="ignore"):
                     results = self._run(arguments, batches, batch, len(first), ready)
+                    if self._derivative and self._mend(arguments, batch, results):
+                        results = self._run(arguments, batches, batch, len(first), ready)
+            except DomainError:  # only a tape without shapes lets one through
+                return [np.full(batch + shape, np.nan) for shape in self._shapes]
             return results
 
         return call
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        if self.schedule.tape.static:
+            return [value.shape for value in self.schedule.outputs]
+        function, inputs = self.schedule.given_last([], False), self.schedule.inputs
+        with np.errstate(all="ignore"):
+            results = any_result(lambda *x: tuple(function(x)), inputs, self._examples)
+        return [np.shape(x) for x in results]
 
     def _run(
         self,
@@ -85,7 +100,7 @@ class Program:
         schedule = self.schedule
         interpreter_bound = self.overhead > math.prod(batch) * self.seconds / 2
         if self._forced or (self._patience <= 0 and interpreter_bound):
-            return self._one_by_one(self._numba(), arguments, batch)
+            return self._one_by_one(self._run_compiled, arguments, batch)
         if batch and not schedule.tape.static:
             return self._one_by_one(self, arguments, batch)
         self._patience -= self.overhead
@@ -107,7 +122,9 @@ class Program:
             shaped = [(x, batch + value.shape) for x, value in pairs]
             return [x if x.shape == shape else np.broadcast_to(x, shape) for x, shape in shaped]
         kinds = {"f": float, "i": int, "b": bool}
-        results = [np.empty(batch + value.shape, kinds[value.kind]) for value in schedule.outputs]
+        results: list[np.ndarray] = [
+            np.empty(batch + value.shape, kinds[value.kind]) for value in schedule.outputs
+        ]
         for start in range(0, batch[0], size):
             part, own = slice(start, start + size), slots.copy()
             for i in np.flatnonzero(splits):
@@ -118,7 +135,9 @@ class Program:
 
     def _mend(self, arguments: list[Any], batch: tuple[int, ...], results: list[Any]) -> bool:
         """Look for 0 * inf at a point whose value is finite and whose derivative is not."""
-        if not self.schedule.tape.static or not any(np.isnan(x).any() for x in results[1:]):
+        if not any(np.isnan(x).any() for x in results[1:]):
+            return False
+        if batch and not self.schedule.tape.static:  # each point has been mended on its own
             return False
         broken = np.any([np.isnan(x).reshape(*batch, -1).any(-1) for x in results[1:]], axis=0)
         broken &= np.isfinite(results[0]).reshape(*batch, -1).all(-1)
@@ -131,8 +150,9 @@ class Program:
     def _point(
         self, arguments: list[Any], batch: tuple[int, ...], at: tuple[int, ...]
     ) -> list[Any]:
+        index: Any = (*at, ...)  # the ellipsis keeps a single element an array
         return [
-            np.broadcast_to(x, batch + x.shape[x.ndim - ndim :])[at]
+            np.broadcast_to(x, batch + x.shape[x.ndim - ndim :])[index]
             for x, ndim in zip(arguments, self._ndims, strict=True)
         ]
 
@@ -145,11 +165,14 @@ class Program:
         rows = [function(*self._point(arguments, batch, at)) for at in np.ndindex(batch)]
         return [np.reshape(each, batch + np.shape(each[0])) for each in zip(*rows, strict=True)]
 
-    def _numba(self) -> Callable[..., list[np.ndarray]]:
+    def _run_compiled(self, *point: Any) -> list[np.ndarray]:
         with self._lock:
             if self._compiled is None:
                 self._compiled = compile_with_numba(*self._graph)
-            return self._compiled
+        try:
+            return self._compiled(*point)
+        except (ArithmeticError, IndexError, ValueError):  # the point is outside an Op's domain
+            return [np.full(shape, np.nan) for shape in self._shapes]
 
 
 def evaluate(outputs: Sequence[Variable], fixed: Mapping[Variable, Any]) -> list[np.ndarray]:

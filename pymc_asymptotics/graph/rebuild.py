@@ -1,7 +1,10 @@
 """Copies of graphs with some variables replaced, ready to be differentiated."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+import pytensor
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import in2out
@@ -14,6 +17,14 @@ from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_m
 from pytensor.xtensor.type import XTensorType
 
 UNBATCH = in2out(batched_vector_b_solve_to_matrix_b_solve, local_useless_unbatched_blockwise)
+_FLAGS = threading.RLock()  # PyTensor's flags are global, so changes to them must not interleave
+
+
+@contextmanager
+def no_compiler() -> Iterator[None]:
+    """Folding constants in a rewrite compiles any Op that has an inner graph, such as softmax."""
+    with _FLAGS, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+        yield
 
 
 def rebuild(outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Variable]:
@@ -34,9 +45,11 @@ def without_labels(outputs: Sequence[Variable]) -> list[Variable]:
     outputs = [output.values if is_labelled(output) else output for output in outputs]
     if not any(map(is_labelled, ancestors(outputs))):
         return outputs
-    return list(rewrite_graph(rebuild(outputs, {}), include=("lower_xtensor", "canonicalize")))
+    with no_compiler():
+        return list(rewrite_graph(rebuild(outputs, {}), include=("lower_xtensor", "canonicalize")))
 
 
+@no_compiler()
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply, in place, the rewrites on which PyMC's densities rely in their tails."""
     outputs = list(rewrite_pregrad(without_labels(outputs))) if outputs else []

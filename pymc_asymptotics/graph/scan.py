@@ -37,10 +37,12 @@ class Loop:
 
     def body(self, arguments: Sequence[Any]) -> Schedule:
         variables = self.op.inner_inputs
-        examples = [
-            np.asarray(x)[*(0,) * (np.ndim(x) - getattr(variable.type, "ndim", 0)), ...]
+        batches = [
+            np.ndim(x) - getattr(variable.type, "ndim", 0)
             for x, variable in zip(arguments, variables, strict=True)
         ]
+        firsts: list[Any] = [(*(0,) * axes, ...) for axes in batches]
+        examples = [np.asarray(x)[first] for x, first in zip(arguments, firsts, strict=True)]
         key = tuple(np.shape(x) for x in examples)
         if key not in self.bodies:
             self.bodies[key] = self.trace(variables, examples, self.op.inner_outputs, self.fixed)
@@ -70,10 +72,13 @@ class Loop:
             for table in (info.tap_array, writes_at)
         )
         reads[:0] = [(sequence, 0) for sequence in sequences]
-        body = self.body([array[offset] for array, offset in reads] + state + shared)
+        first = [array[offset] if steps else array[:1].sum(0) for array, offset in reads]
+        body = self.body(first + state + shared)
         shapes = [value.shape for value in body.outputs[len(writes) :]]
         advance = body.given_last(shared, masked)
-        for t in range(1 if once else steps):
+        if not steps:
+            buffers += [np.zeros((0, *batch, *shape)) for shape in shapes[: len(lengths)]]
+        for t in range(min(steps, 1) if once else steps):
             results = advance([array[t + offset] for array, offset in reads] + state)
             if not t:
                 for length, shape, x in zip(lengths, shapes, results[len(writes) :], strict=False):

@@ -11,6 +11,7 @@ from pymc_asymptotics.graph.tape import Kernel, Step, Tape, Value
 
 type Instruction = tuple[Kernel, list[int], Any, list[int]]
 MASKED: dict[str, Kernel] = {"Mul": masked_product, "TrueDiv": masked_quotient}
+NESTED = ("scan", "blockwise")  # steps that run a schedule of their own
 
 
 class Schedule:
@@ -24,7 +25,9 @@ class Schedule:
         self.blank = [value.data for value in self.slot]
         self.masked: frozenset[Step] = frozenset()
         self._maskable = frozenset(
-            step for step in self.steps if step.name in MASKED and step.outputs[0].kind == "f"
+            step
+            for step in self.steps
+            if step.name in NESTED or (step.name in MASKED and step.outputs[0].kind == "f")
         )
         self._plans: dict[Any, list[list[Instruction]]] = {}
         self.calls = sum(step.calls for step in self.steps)
@@ -88,7 +91,7 @@ class Schedule:
         for step in self.steps:
             operands = [known.get(value, value.data) for value in step.inputs]
             result = step.kernel(*operands)
-            if step.name == "scan" and step not in protected and _has_nan(result):
+            if step.name in NESTED and step not in protected and _has_nan(result):
                 found.add(step)
                 result = _masked_kernel(step)(*operands)
             if step.name in MASKED and step not in protected and (bad := np.isnan(result)).any():
@@ -103,11 +106,12 @@ class Schedule:
 
 
 def _has_nan(result: Any) -> bool:
-    return any(np.isnan(x).any() for x in (result if isinstance(result, tuple) else [result]))
+    arrays = map(np.asarray, result if isinstance(result, tuple) else [result])
+    return any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays)
 
 
 def _masked_kernel(step: Step) -> Kernel:
-    return partial(step.kernel, masked=True) if step.name == "scan" else MASKED[step.name]
+    return partial(step.kernel, masked=True) if step.name in NESTED else MASKED[step.name]
 
 
 def run(instructions: Sequence[Instruction], slots: list[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """NumPy forms of PyTensor's scalar operations, where SciPy's are missing or slow."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,9 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
-def masked_product(a: Any, b: Any) -> Any:
+def masked_product(*factors: Any) -> Any:
     """A product in which an exact zero wins over inf and NaN."""
-    return np.where((a == 0) | (b == 0), 0.0, a * b)
+    return reduce(lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b), factors)
 
 
 def masked_quotient(a: Any, b: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import unflatten_index_variables
+from scipy import sparse
 
 from pymc_asymptotics.graph.elementwise import DTYPES, apply, cast, kind_of
 from pymc_asymptotics.graph.tape import (
@@ -43,15 +44,15 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def perform(node: Apply, *arguments: Any) -> list[Any]:
-    """Run an Op's own Python implementation on one point."""
-    typed = [
-        np.array(x, variable.type.dtype) if isinstance(x, np.ndarray | np.generic) else x
-        for x, variable in zip(arguments, node.inputs, strict=True)
-    ]
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, typed, storage)
-    return [cell[0] for cell in storage]
+def rule_for(op: Any, inputs: Sequence[Value]) -> Rule | None:
+    """Rules go by name, which a user's Op or a sparse one may share with a dense one."""
+    if op.__module__.startswith("pytensor.sparse"):
+        return _sparse_dot if type(op).__name__ in ("Dot", "StructuredDot") else None
+    if not op.__module__.startswith(("pytensor.", __package__)) or (
+        inputs and inputs[0].kind == "O"
+    ):
+        return None
+    return next((RULES[c.__name__] for c in type(op).__mro__ if c.__name__ in RULES), None)
 
 
 def _fixed(values: Sequence[Value]) -> list[Any]:
@@ -149,17 +150,24 @@ def _index(op: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _positions(tape: Tape, op: Any, x: Value, indices: Sequence[Value]) -> Value:
-    """Flat positions picked by integer indices that are only known at run time."""
+    """Flat positions picked by indices that are only known at run time; -1 if out of range."""
     entries = unflatten_index_variables(indices, op.idx_list)
     parts = [p for e in entries if isinstance(e, slice) for p in (e.start, e.stop, e.step) if p]
     _fixed(parts + [index for index in indices if index.kind == "b"])
     numbers, ndims = _numbered(x), [len(index.shape) for index in indices]
+    nowhere = np.full_like(numbers[_index(op, [index.stand_in() for index in indices])], -1)
+
+    def one(*point: np.ndarray) -> np.ndarray:
+        try:
+            return numbers[_index(op, point)]
+        except IndexError:
+            return nowhere
 
     def kernel(*arguments: Any) -> np.ndarray:
         arguments = tuple(with_leading(arguments, ndims))
         batch = leading(arguments[0], ndims[0])
-        picked = [numbers[_index(op, [a[at] for a in arguments])] for at in np.ndindex(batch)]
-        return np.reshape(picked, batch + np.shape(picked[0]))
+        picked = [one(*(a[at] for a in arguments)) for at in np.ndindex(batch)]
+        return np.reshape(picked, batch + nowhere.shape)
 
     return tape.record(Step("positions", kernel, tuple(indices)), (op, x.shape))[0]
 
@@ -173,7 +181,8 @@ def _subtensor(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Seq
         def take(flat: np.ndarray, where: np.ndarray) -> np.ndarray:
             flat, where = with_leading([flat, where], [1, len(positions.shape)])
             picked = np.take_along_axis(flat, where.reshape((*flat.shape[:-1], -1)), -1)
-            return picked.reshape(where.shape)
+            picked = picked.reshape(where.shape)
+            return np.where(where < 0, np.nan, picked) if x.kind == "f" else picked
 
         return tape.record(Step("take", take, (reshape(tape, x, (x.size,)), positions)))
     index = _index(op, _fixed(indices))
@@ -264,6 +273,26 @@ def _dot(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[
     return tape.record(step, None, [(shape, a.kind)])
 
 
+def _sparse_dot(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Any:
+    """A constant sparse matrix, such as a design, on either side of a dense array."""
+    if sparse.issparse(inputs[0].data) and inputs[1].kind == "f":
+        matrix, x, axis = inputs[0].data, inputs[1], -len(inputs[1].shape)
+    elif sparse.issparse(inputs[1].data) and inputs[0].kind == "f":
+        matrix, x, axis = inputs[1].data.T, inputs[0], -1
+    else:
+        return None
+    matrix = sparse.csr_array(matrix, dtype=float)
+
+    def kernel(a: np.ndarray) -> np.ndarray:
+        a = np.moveaxis(a, axis, 0)
+        product = matrix @ a.reshape(len(a), math.prod(a.shape[1:]))
+        return np.moveaxis(product.reshape(len(product), *a.shape[1:]), 0, axis)
+
+    cost = 2 * matrix.nnz * x.size / max(x.shape[axis], 1)
+    step = Step("sparse dot", kernel, (x,), nanoseconds=cost, detail=(matrix, axis))
+    return tape.record(step, tuple(inputs))
+
+
 @rule("Cholesky")
 def _cholesky(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
     [a] = inputs
@@ -285,6 +314,34 @@ def _solve(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequenc
     cost = a.size + math.prod(shape) * (3 + 0.04 * core[0])
     step = Step("solve", kernel, (a, b), "blocks", [(-2, -1), (-op.b_ndim,)], cost)
     return tape.record(step, op, [(shape, "f")])
+
+
+@rule("Solve")
+def _general_solve(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Any:
+    if op.assume_a not in ("gen", "sym", "pos"):
+        return None
+    a, b = inputs
+
+    def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if op.assume_a != "gen":  # only one triangle is read
+            a = np.where(np.tri(a.shape[-1], dtype=bool) == op.lower, a, a.mT)
+        return linalg.solve(a, b) if op.b_ndim == 2 else linalg.solve(a, b[..., None])[..., 0]
+
+    cost = 100 + (a.size + b.size) * (3 + 0.04 * a.shape[-1])
+    step = Step("general solve", kernel, (a, b), "blocks", [(-2, -1), (-op.b_ndim,)], cost)
+    return tape.record(step, op, [(b.shape, "f")])
+
+
+@rule("MatrixInverse", "Det", "SLogDet")
+def _of_matrix(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
+    [a], name = inputs, type(op).__name__
+    kernels: dict[str, Any] = {
+        "MatrixInverse": lambda a: linalg.solve(a, np.eye(a.shape[-1])),
+        "Det": np.linalg.det,
+        "SLogDet": lambda a: tuple(np.linalg.slogdet(a)),
+    }
+    step = Step(name, kernels[name], (a,), nanoseconds=100 + a.size * (3 + 0.04 * a.shape[-1]))
+    return tape.record(step, None, [(a.shape[: out.type.ndim], "f") for out in node.outputs])
 
 
 @rule("Factored")

@@ -17,10 +17,11 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_asymptotics.graph.draws import lower_draw
-from pymc_asymptotics.graph.elementwise import DTYPES, apply, lower_elementwise
+from pymc_asymptotics.graph.elementwise import apply, lower_elementwise
+from pymc_asymptotics.graph.foreign import NONE, lower_foreign
 from pymc_asymptotics.graph.scan import lower_scan
 from pymc_asymptotics.graph.schedule import Schedule, run
-from pymc_asymptotics.graph.structural import RULES, perform, reshape
+from pymc_asymptotics.graph.structural import reshape, rule_for
 from pymc_asymptotics.graph.tape import (
     DynamicShapeError,
     Step,
@@ -29,11 +30,9 @@ from pymc_asymptotics.graph.tape import (
     describe,
     leading,
     widen,
-    with_leading,
 )
 
 BATCH_AWARE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve"}
-FOREIGN_CALL_NANOSECONDS = 15_000
 
 
 class Tracer:
@@ -54,7 +53,7 @@ class Tracer:
         def look_up(variable: Variable) -> Value:
             if variable not in known:
                 data = variable.data if isinstance(variable, Constant) else self.fixed[variable]
-                known[variable] = self.tape.constant(_NONE if data is None else data)
+                known[variable] = self.tape.constant(NONE if data is None else data)
             return known[variable]
 
         for node in toposort(outputs, blockers=known):
@@ -77,6 +76,11 @@ class Tracer:
             return self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
         if isinstance(op, CheckAndRaise):
             return [self._check(op, *inputs)]
+        if type(op).__name__ == "IfElse":  # its module differs between versions
+            condition, yes, no = inputs[0], inputs[1 : 1 + op.n_outs], inputs[1 + op.n_outs :]
+            return [self._either(condition, *pair) for pair in zip(yes, no, strict=True)]
+        if type(op).__name__ in ("RNGToXRNG", "XRNGToRNG"):
+            return inputs
         if isinstance(op, RandomVariable):
             return lower_draw(tape, node, inputs, self.example)
         if isinstance(op, Scan):
@@ -90,13 +94,11 @@ class Tracer:
         ):
             return self._blockwise(node, inputs)
         core = op.core_op if isinstance(op, Blockwise) else op
-        if tape.static and core.__module__.startswith(("pytensor.", __package__)):
-            rule = next(
-                (RULES[c.__name__] for c in type(core).__mro__ if c.__name__ in RULES), None
-            )
-            if rule and (results := rule(tape, core, node, inputs)) is not None:
+        if tape.static and (rule := rule_for(core, inputs)):
+            results = rule(tape, core, node, inputs)
+            if results is not None:
                 return results
-        return self._foreign(node, inputs)
+        return lower_foreign(tape, node, inputs, self.example)
 
     def _check(self, op: CheckAndRaise, value: Value, *conditions: Value) -> Value:
         """A failed parameter check is a density of zero, as in PyMC."""
@@ -118,6 +120,18 @@ class Tracer:
                 step = Step("check", keep, (wide, value), "each", nanoseconds=0)
                 [value] = self.tape.record(step, failed, [(value.shape, "f")])
         return value
+
+    def _either(self, condition: Value, yes: Value, no: Value) -> Value:
+        """Both branches are computed, since a batch may need both."""
+        if condition.constant:
+            return yes if condition.data else no
+        if not self.tape.static:
+            step = Step("either", lambda c, a, b: a if c else b, (condition, yes, no))
+            return self.tape.record(step, None, [((), yes.kind)])[0]
+        if yes.shape != no.shape:
+            raise DynamicShapeError
+        wide = reshape(self.tape, condition, (1,) * len(yes.shape))
+        return apply(self.tape, "Switch", wide, yes, no, kind=yes.kind)
 
     def _filled(self, number: float, like: Value) -> Value:
         return apply(self.tape, "Add", like, self.tape.constant(np.full(like.shape, number)))
@@ -151,9 +165,9 @@ class Tracer:
         }
         core = _trace_body(variables, first, core_outputs, fixed, True)
 
-        def kernel(*arguments: Any) -> Any:
+        def kernel(*arguments: Any, masked: bool = False) -> Any:
             batch = np.broadcast_shapes(loop, *map(leading, arguments, ndims))
-            results = core.given_last([], False)(arguments)
+            results = core.given_last([], masked)(arguments)
             pairs = zip(results, core.outputs, strict=True)
             results = [np.broadcast_to(x, batch + value.shape) for x, value in pairs]
             return tuple(results) if len(results) > 1 else results[0]
@@ -162,41 +176,6 @@ class Tracer:
         cost = core.nanoseconds * math.prod(loop)
         step = Step("blockwise", kernel, tuple(inputs), "blocks", detail, cost)
         return self.tape.record(step, op, [(loop + v.shape, v.kind) for v in core.outputs])
-
-    def _foreign(self, node: Apply, inputs: list[Value]) -> Sequence[Value]:
-        """Any other Op, through its own `perform`, one point at a time."""
-
-        def one(*arguments: Any) -> Any:
-            results = perform(node, *(None if x is _NONE else x for x in arguments))
-            return tuple(map(widen, results)) if len(results) > 1 else widen(results[0])
-
-        step = Step("foreign", one, tuple(inputs), nanoseconds=FOREIGN_CALL_NANOSECONDS)
-        if not self.tape.static or all(value.constant for value in inputs):
-            return self.tape.record(step, node.op, [((), "f")] * len(node.outputs))
-        example = one(*map(self.example, inputs))
-        results = [describe(x) for x in (example if isinstance(example, tuple) else [example])]
-        arrays = [i for i, value in enumerate(inputs) if value.kind != "O" and not value.constant]
-        ndims = [len(inputs[i].shape) for i in arrays]
-
-        def each(*arguments: Any) -> Any:
-            batched = with_leading([arguments[i] for i in arrays], ndims)
-            batch = leading(batched[0], ndims[0]) if arrays else ()
-            outputs = [np.zeros(batch + shape, DTYPES.get(kind, object)) for shape, kind in results]
-            point = list(arguments)
-            for at in np.ndindex(batch):
-                for i, array in zip(arrays, batched, strict=True):
-                    point[i] = array[at]
-                try:
-                    found = one(*point)
-                except (ArithmeticError, ValueError):  # the point is outside the Op's domain
-                    found = tuple(np.nan if kind == "f" else 0 for _, kind in results)
-                for output, x in zip(outputs, found if isinstance(found, tuple) else [found]):  # noqa: B905
-                    output[at] = x
-            outputs = [x[()] if x.dtype == object else x for x in outputs]
-            return tuple(outputs) if len(outputs) > 1 else outputs[0]
-
-        step.kernel = each
-        return self.tape.record(step, node.op, results)
 
 
 def _without_repeats(tape: Tape, value: Value, axes: int) -> Value:
@@ -208,9 +187,6 @@ def _without_repeats(tape: Tape, value: Value, axes: int) -> Value:
     ):
         return tape.constant(first)
     return value
-
-
-_NONE = object()  # on a tape, None means "not a constant"
 
 
 def trace(

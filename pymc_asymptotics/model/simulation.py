@@ -1,6 +1,7 @@
 """New data sets from a fitted model."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -33,13 +34,16 @@ class Simulator:
                 if any(limit.constant and limit.uniform is None for limit in limits):
                     return f"the censoring limits of {name!r} differ by row, so they are data too"
             for root in ancestors(without_labels(arguments)):
-                data = None if root.owner else snapshot.data.get(root, getattr(root, "data", None))
+                data: Any = (
+                    None if root.owner else snapshot.data.get(root, getattr(root, "data", None))
+                )
                 if y.size > 3 and y.std() and np.array_equal(data, y) and root.name != name:
                     return f"the data of {name!r} also appear among its own predictors"
         try:
             self._program(self.density.start, stream(np.random.default_rng(0)))
         except NotImplementedError:
-            return f"there is no random generator for one of {[*snapshot.observed, *self.density.latents]}"
+            drawn = [*snapshot.observed, *self.density.latents]
+            return f"there is no random generator for one of {drawn}"
         except ValueError:
             pass  # the start need not be a point that can be drawn from
         return None

@@ -20,7 +20,13 @@ from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.graph.draws import stream
 from pymc_asymptotics.graph.gaussian import normal_log_density
 from pymc_asymptotics.graph.program import Program, evaluate
-from pymc_asymptotics.graph.rebuild import generators, is_labelled, rebuild, without_labels
+from pymc_asymptotics.graph.rebuild import (
+    generators,
+    is_labelled,
+    no_compiler,
+    rebuild,
+    without_labels,
+)
 from pymc_asymptotics.model.labels import Labels
 
 LARGE_COVARIANCE = 20
@@ -81,6 +87,7 @@ class Snapshot:
         values = evaluate(without_labels(list(graphs.values())), self.data)
         return dict(zip(graphs, map(np.asarray, values), strict=True))
 
+    @no_compiler()
     def _read_start(self) -> dict[str, np.ndarray]:
         graphs = make_initial_point_expression(
             free_rvs=list(self.free.values()),
@@ -123,11 +130,12 @@ class Snapshot:
     def log_densities(self) -> dict[str, Variable]:
         """Each variable's elementwise log-density on the natural scale."""
         try:
-            found = conditional_logp(self._typed, warn_rvs=False)
-        except (NotImplementedError, RuntimeError) as error:
+            with no_compiler():
+                found = conditional_logp(self._typed, warn_rvs=False)
+        except (NotImplementedError, RuntimeError, ValueError) as error:
             raise ModelError(
                 f"PyMC cannot derive this model's log-density ({error}). "
-                "Give each CustomDist a `logp`."
+                "If it has a CustomDist, give that a `logp`."
             ) from error
         terms = {name: found[self._typed[rv]] for name, rv in self.rvs.items()}
         for name, term in terms.items():
@@ -158,7 +166,7 @@ class Snapshot:
 
     def constant_data(self) -> dict[str, np.ndarray]:
         observed = set(ancestors([self.value_variables[name] for name in self.observed]))
-        arrays = {v.name: self.data[v] if v in self.data else v.data for v in self._data_variables}
+        arrays = {v.name: getattr(v, "data", self.data.get(v)) for v in self._data_variables}
         hidden = {variable.name for variable in observed.intersection(self._data_variables)}
         return {k: x for k, x in arrays.items() if k not in hidden and isinstance(x, np.ndarray)}
 
@@ -184,5 +192,6 @@ class Snapshot:
 def _random_density(name: str) -> ModelError:
     return ModelError(
         f"The log-density of {name!r} is random (Minibatch or Simulator), so it has no fixed "
-        "maximum. Use the full data and a distribution with a log-density."
+        "maximum. Use the full data and a distribution with a log-density. If a `scan` reads a "
+        "model variable, pass that in `non_sequences`, or the loop draws a copy of its own."
     )

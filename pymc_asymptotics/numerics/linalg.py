@@ -79,6 +79,20 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = Fal
     return result
 
 
+def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solve a general system for the columns of `b`."""
+    if a.ndim == 2 and b.ndim > 2:  # one factorisation serves the whole batch
+        columns = np.moveaxis(b, -2, 0)
+        solved = solve(a, columns.reshape(len(a), math.prod(columns.shape[1:])))
+        return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+    try:
+        return np.linalg.solve(a, b)
+    except np.linalg.LinAlgError:
+        singular = ~np.isfinite(np.linalg.slogdet(a)[1])[..., None, None]
+        solved = np.linalg.solve(np.where(singular, np.eye(a.shape[-1]), a), b)
+        return np.where(singular, np.nan, solved)
+
+
 def cholesky_solve(factor: np.ndarray, b: np.ndarray, lower: bool = True) -> np.ndarray:
     factor = factor if lower else factor.mT
     return solve_triangular(factor.mT, solve_triangular(factor, b, True), False)
