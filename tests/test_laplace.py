@@ -1,0 +1,140 @@
+"""`laplace`, against conjugate posteriors."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from pytest import approx
+from scipy import special, stats
+
+import pymc_asymptotics as pma
+
+pytestmark = [
+    pytest.mark.usefixtures("no_compiler"),
+    pytest.mark.filterwarnings(
+        "error::RuntimeWarning", "error::pymc_asymptotics.AsymptoticsWarning"
+    ),
+]
+QUIET = {"random_seed": 1, "progressbar": False}
+
+rng = np.random.default_rng(7)
+X = rng.normal(size=(20, 2))
+Y = X @ [1, -1] + rng.normal(size=20)
+
+
+def binomial(successes):
+    with pm.Model() as model:
+        pm.Binomial("y", 8, pm.Beta("p", 1, 1), observed=successes)
+    return pma.wrap(model)
+
+
+def assert_moments(draws, mean, sd):
+    draws = draws.values[0]
+    assert (draws.mean(0) - mean) / sd == approx(0, abs=0.06)
+    assert draws.std(0) / sd == approx(1, abs=0.08)
+
+
+@pytest.fixture(scope="module")
+def linear():
+    with pm.Model(coords={"term": ["age", "dose"]}) as model:
+        b = pm.Normal("b", dims="term")
+        pm.Deterministic("total", b.sum())
+        pm.Normal("y", pm.Data("x", X) @ b, observed=Y)
+    return pma.wrap(model)
+
+
+@pytest.mark.parametrize("correction", ["auto", None])
+@pytest.mark.parametrize("scale", ["unconstrained", "natural"])
+def test_a_normal_posterior_is_exact(linear, correction, scale):
+    result = pma.laplace(linear, draws=4000, correction=correction, scale=scale, **QUIET)
+    covariance = np.linalg.inv(X.T @ X + np.eye(2))
+    mean, evidence = covariance @ X.T @ Y, stats.multivariate_normal(cov=X @ X.T + np.eye(20))
+    assert list(result.fit.rows.values) == ["b[age]", "b[dose]"]
+    assert result.fit.mean_vector.values == approx(mean)
+    assert result.fit.covariance_matrix.values == approx(covariance)
+    assert result.fit.log_evidence.item() == approx(evidence.logpdf(Y), abs=0.01)
+    assert_moments(result.posterior["b"], mean, np.sqrt(np.diag(covariance)))
+    assert result.posterior["total"].values == approx(result.posterior["b"].sum("term").values)
+
+
+def test_the_plain_normal_includes_the_jacobian():
+    fit = pma.laplace(binomial(0), correction=None, **QUIET).fit
+    assert fit.mean_vector.item() == approx(special.logit(0.1))
+    assert fit.covariance_matrix.item() == approx(1 / 0.9, 1e-5)
+
+
+def test_the_correction_recovers_a_skewed_posterior():
+    result, exact = pma.laplace(binomial(0), draws=4000, **QUIET), stats.beta(1, 9)
+    assert_moments(result.posterior["p"], exact.mean(), exact.std())
+    assert result.fit.log_evidence.item() == approx(-np.log(9), abs=0.03)
+    assert result.fit.attrs["estimated_error"] < 0.05
+
+
+def test_the_textbook_normal_warns_of_mass_outside_the_support():
+    with pytest.warns(pma.AsymptoticsWarning, match="outside"):
+        fit = pma.laplace(binomial(1), correction=None, scale="natural", **QUIET).fit
+    assert fit.mean_vector.item() == approx(1 / 8)
+    assert fit.covariance_matrix.item() == approx(7 / 8**3, 1e-5)
+
+
+def test_transforms_keep_their_priors():
+    """With no data, a wrong Jacobian shows as wrong prior moments."""
+    with pm.Model():
+        pm.Dirichlet("simplex", [2.0, 3, 5])
+        pm.ZeroSumNormal("zero_sum", shape=3)
+        pm.Normal("ordered", shape=2, transform=pm.distributions.transforms.ordered)
+        pm.Uniform("below", 0, pm.Uniform("limit", 0, 1))
+        pm.Gamma("untransformed", 30, 1, default_transform=None)
+        draws = pma.laplace(pma.wrap(latent=[]), draws=4000, **QUIET).posterior
+    simplex = stats.dirichlet([2, 3, 5])
+    assert_moments(draws["simplex"], simplex.mean(), np.sqrt(simplex.var()))
+    assert_moments(draws["zero_sum"], 0, np.sqrt(2 / 3))
+    assert_moments(draws["ordered"], np.array([-1, 1]) / np.sqrt(np.pi), np.sqrt(1 - 1 / np.pi))
+    assert_moments(draws["below"], 1 / 4, np.sqrt(7) / 12)
+    assert_moments(draws["untransformed"], 30, np.sqrt(30))
+
+
+def test_a_wishart_posterior():
+    with pm.Model():
+        pm.MvNormal("y", np.zeros(2), tau=pm.Wishart("w", nu=4, V=np.eye(2)), observed=X)
+        draws = pma.laplace(draws=4000, **QUIET).posterior
+    exact = stats.wishart(24, np.linalg.inv(np.eye(2) + X.T @ X))
+    assert_moments(draws["w"], exact.mean(), np.sqrt(exact.var()))
+
+
+def test_a_flat_prior_has_no_evidence():
+    with pm.Model():
+        pm.Normal("y", pm.Flat("m"), observed=Y)
+        result = pma.laplace(draws=4000, **QUIET)
+    assert_moments(result.posterior["m"], Y.mean(), 20**-0.5)
+    assert np.isnan(result.fit.log_evidence.item())
+
+
+def test_an_improper_posterior_raises():
+    with pm.Model(), pytest.raises(pma.AsymptoticsError, match=r"improper|does not integrate"):
+        pm.Normal("y", pm.Flat("a") + pm.Flat("b"), observed=Y)
+        pma.laplace(**QUIET)
+
+
+def test_several_modes_are_announced():
+    with pm.Model(), pytest.warns(pma.AsymptoticsWarning, match="2 modes"):
+        pm.Normal("y", pm.Normal("a", 0, 3) ** 2, 0.5, observed=[4.0])
+        draws = pma.laplace(**QUIET).posterior["a"].values
+    assert np.abs(draws).mean() == approx(1.985, abs=0.02)
+
+
+def test_results_are_reproducible_and_can_be_saved(linear, tmp_path):
+    first, second = (pma.laplace(linear, draws=50, **QUIET) for _ in range(2))
+    first.to_netcdf(tmp_path / "posterior.nc")
+    with xr.open_datatree(tmp_path / "posterior.nc") as saved:
+        assert saved.posterior.equals(second.posterior)
+        assert saved.observed_data["y"].values == approx(Y)
+        assert saved.constant_data["x"].values == approx(X)
+
+
+@pytest.mark.parametrize(
+    "options", [{"draws": 0}, {"correction": "yes"}, {"scale": "log"}, {"var_names": ["none"]}]
+)
+def test_bad_options(linear, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        pma.laplace(linear, **options)
