@@ -14,6 +14,16 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.compare import Comparison, compare
 from pymc_asymptotics.inference.estimates import find_map, find_mle
 from pymc_asymptotics.inference.fit import Fit
+from pymc_asymptotics.inference.hypotheses import (
+    Hypothesis,
+    HypothesisTest,
+    Profile,
+    hypothesis,
+    lr_test,
+    profile,
+    score_test,
+    wald_test,
+)
 from pymc_asymptotics.inference.laplace import laplace
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 
@@ -24,14 +34,22 @@ __all__ = [
     "Comparison",
     "Finding",
     "Fit",
+    "Hypothesis",
     "HypothesisError",
+    "HypothesisTest",
     "ModelError",
     "NoMaximumError",
     "OptionError",
+    "Profile",
     "Wrapped",
     "compare",
     "find_map",
     "find_mle",
+    "hypothesis",
     "laplace",
+    "lr_test",
+    "profile",
+    "score_test",
+    "wald_test",
     "wrap",
 ]

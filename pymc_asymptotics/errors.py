@@ -1,8 +1,9 @@
 """The package's exceptions and warnings."""
 
 import contextlib
+import contextvars
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pymc_asymptotics.findings import Finding
@@ -36,7 +37,24 @@ class AsymptoticsWarning(UserWarning):
     """Base of every warning that this package gives."""
 
 
+_SILENT = contextvars.ContextVar("silent", default=False)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For replications, whose caveats are counted and not repeated. Safe in threads."""
+    token = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
+
+
 def warn(message: object) -> None:
     """Warn, pointing at the user's own line."""
+    if _SILENT.get():
+        return
     package = str(Path(__file__).parent)
-    warnings.warn(str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__[:-1]))
+    warnings.warn(
+        str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__[:-1])
+    )

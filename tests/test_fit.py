@@ -206,9 +206,7 @@ class TestStarts:
         "distance",
         [
             5,
-            pytest.param(
-                10, marks=pytest.mark.xfail(reason="a steep start makes the peak look flat")
-            ),
+            10,
         ],
     )
     def test_a_distant_start(self, poisson, distance):

@@ -19,13 +19,17 @@ NAMES = {
 }
 
 
-def limit_of(function: Batched, peak: Peak) -> np.ndarray:
+def limit_at(function: Batched, x: np.ndarray, edge: np.ndarray) -> np.ndarray:
     """A function's value with the edge coordinates at infinity, or as near as is defined."""
-    result = function(peak.x)
-    for distance in (300, 800) if peak.edge.any() else ():
-        further = function(peak.x + distance * peak.edge)
+    result = function(x)
+    for distance in (300, 800) if edge.any() else ():
+        further = function(x + distance * edge)
         result = np.where(np.isnan(further), result, further)
     return result
+
+
+def limit_of(function: Batched, peak: Peak) -> np.ndarray:
+    return limit_at(function, peak.x, peak.edge)
 
 
 @dataclass(frozen=True)

@@ -47,3 +47,8 @@ def names(name: str, value: Any, known: Sequence[str]) -> list[str]:
     if unknown := [item for item in found if item not in known]:
         raise OptionError(f"`{name}` names {unknown}; the choices are {list(known)}.")
     return list(dict.fromkeys(found))
+
+
+def jobs(n_jobs: Any) -> None:
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer | None) or n_jobs == 0:
+        raise OptionError(f"`n_jobs` must be a number of processes, or -1 for all, not {n_jobs!r}.")

@@ -55,9 +55,11 @@ class Problem:
         self.snapshot = density.snapshot
         self.logp = total(density.terms(target).values())
         self.space = Space(density.logarithmic, density.start)
+        self._data: Mapping[str, np.ndarray] = {}
         self.state = {name: self.snapshot.start[name] for name in density.discrete}
         self.objective: Any = self._objective(density.context(density.discrete))
         self.simulator = Simulator(density)
+        self._swappable: dict[Any, Any] = {}
         self._start: np.ndarray | None = None
         self._near: np.ndarray | None = None
         self._peak: Peak | None = None
@@ -90,27 +92,46 @@ class Problem:
         """At one value of the discrete parameters."""
         other = self.variant(self.objective.with_data(*state), near)
         other.state = dict(zip(self.state, state, strict=True))
-        for name in ("naturals", "quantities", "resampled"):
+        other._swappable = {}
+        for name in ("naturals", "quantities"):
             vars(other).pop(name, None)
+        return other
+
+    def observing(self, data: Mapping[str, np.ndarray]) -> "Problem":
+        """With other values, of the same shapes, for some observed variables or `pm.Data`."""
+        other = self.variant(self.swappable(tuple(data)).with_data(*data.values()))
+        other._data = data
+        if not data.keys() <= self.snapshot.observed.keys():
+            for name in ("naturals", "quantities"):
+                vars(other).pop(name, None)
         return other
 
     def context(self, varying: Sequence[str] = ()) -> Context:
         held = {self.snapshot.values[name]: x for name, x in self.state.items()}
+        inputs = self.density.replaceable()
+        held |= {inputs[name][0]: x for name, x in self._data.items() if name not in varying}
         return self.density.context(varying).fixing(held)
 
     @cached_property
     def blocks(self) -> Blocks:
         return Blocks(self.objective.conditional, self.density.terms(self.target))
 
-    @cached_property
+    def swappable(self, names: tuple[str, ...]) -> Any:
+        """The objective with the named data replaceable through `with_data`."""
+        key = names, type(self.objective)
+        if key not in self._swappable:
+            objective = self._objective(self.context(names))
+            if isinstance(objective, Marginal):
+                objective.anchor = self.objective.anchor
+                if isinstance(self.objective, Quadrature):
+                    terms = self.density.terms(self.target)
+                    objective = Quadrature(objective, Blocks(objective.conditional, terms))
+            self._swappable[key] = objective
+        return self._swappable[key]
+
+    @property
     def resampled(self) -> Any:
-        """The objective with all observed values replaceable through `with_data`."""
-        objective = self._objective(self.context([*self.snapshot.observed]))
-        if isinstance(self.objective, Quadrature) and isinstance(objective, Marginal):
-            return Quadrature(
-                objective, Blocks(objective.conditional, self.density.terms(self.target))
-            )
-        return objective
+        return self.swappable(tuple(self.snapshot.observed))
 
     def _without_latents(self) -> Context:
         return self.context().fixing({self.density.u: self.density.latent_start})

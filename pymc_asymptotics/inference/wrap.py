@@ -84,6 +84,18 @@ class Wrapped(Displayed):
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled without its graphs and fits, which are made again when they are needed."""
+        prior = None if self.potentials.ambiguous else self.potentials.prior
+        return Wrapped, (
+            self.snapshot,
+            self.latent,
+            prior,
+            self.bounds,
+            self.initvals,
+            self.backend,
+        )
+
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of `make`, which runs once for each key."""
         with self._lock:

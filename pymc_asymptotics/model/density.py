@@ -1,5 +1,6 @@
 """A model's log-density terms as graphs of two flat vectors: parameters and latents."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -150,11 +151,19 @@ class Density:
             if name in always or part in optional
         }
 
+    def replaceable(self) -> dict[str, tuple[Variable, np.ndarray]]:
+        """The observed variables and `pm.Data` by name: each one's graph input and value."""
+        pairs = self.snapshot.data.items()
+        return {v.name: (v, np.asarray(x)) for v, x in pairs if v.name and hasattr(v.type, "dtype")}
+
     def context(self, varying: Sequence[str] = ()) -> Context:
         """Programs take the data named in `varying`, then the parameters, then any latents."""
         snapshot = self.snapshot
         current = snapshot.start | snapshot.observations
-        examples = {snapshot.values[name]: current[name] for name in varying}
+        inputs = self.replaceable() | {
+            n: (snapshot.values[n], x) for n, x in snapshot.start.items()
+        }
+        examples = dict(inputs[name] for name in varying)
         examples[self.theta] = self.start
         if self.latents:
             examples[self.u] = self.latent_start
@@ -171,7 +180,11 @@ class Density:
         batch = leading(values[first], len(own)) if first else ()
         theta, u = (
             np.concatenate(
-                [np.zeros((*batch, 0)), *(values[n].reshape(*batch, -1) for n in blocks)], -1
+                [
+                    np.zeros((*batch, 0)),
+                    *(values[n].reshape(*batch, math.prod(b.shape)) for n, b in blocks.items()),
+                ],
+                -1,
             )
             for blocks in (self.parameters, self.latents)
         )
@@ -185,11 +198,19 @@ class Density:
         return dict(zip(graphs, self.express(list(graphs.values())), strict=True))
 
     @cached_property
+    def circular(self) -> np.ndarray:
+        """The coordinates that are angles, in which the density repeats."""
+        flags = np.zeros(self.size, bool)
+        for name, block in self.parameters.items():
+            flags[block.span] = getattr(self.chart[name], "name", "") == "circular"
+        return flags
+
+    @cached_property
     def logarithmic(self) -> np.ndarray:
         """The coordinates that reach an edge of the natural range at infinity."""
         flags = np.zeros(self.size, bool)
         for name, block in self.parameters.items():
-            if self.chart[name] is None or getattr(self.chart[name], "name", "") == "circular":
+            if self.chart[name] is None or self.circular[block.span].all():
                 continue
             program = self.context().program([self.quantities[name]])
             own = np.arange(self.size)[block.span]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 SMALL = 12  # up to this order, looping over rows beats looping over the batch
 
@@ -13,8 +13,6 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, as a single product whenever one side is shared by the whole batch."""
     if a.shape[-1] == 1:
         return a * b
-    if a.shape[-2] == a.shape[-1] == b.shape[-1] > 64 and a.dtype == b.dtype == float:
-        return _square_products(a, b)
     if a.ndim == b.ndim == 2:
         return a @ b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -26,16 +24,6 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         product = b.mT.reshape(-1, b.shape[-2]) @ a.reshape(a.shape[-2:]).T
         return product.reshape(*shape[:-2], shape[-1], shape[-2]).mT
     return a @ b
-
-
-def _square_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Through SciPy's BLAS, like the factorisations around them.
-
-    NumPy ships another BLAS, and the two sets of threads fight when calls alternate.
-    """
-    a, b = np.broadcast_arrays(a, b)
-    products = [blas.dgemm(1, b[index].T, a[index].T).T for index in np.ndindex(a.shape[:-2])]
-    return np.reshape(products, a.shape)
 
 
 def cholesky(a: np.ndarray, lower: bool = True) -> np.ndarray:

@@ -50,13 +50,25 @@ class Slice:
 
     def __init__(self, parent: Objective, origin: np.ndarray, basis: np.ndarray) -> None:
         self.parent, self.origin, self.basis = parent, origin, basis
-        self.size, self.cost, self.exact = basis.shape[1], parent.cost, parent.exact
+        self.size = basis.shape[1]
         self._near: np.ndarray | None = None
+
+    @property
+    def cost(self) -> Cost:
+        return self.parent.cost
+
+    @property
+    def exact(self) -> bool:
+        return self.parent.exact
 
     @classmethod
     def holding(cls, parent: Objective, x: np.ndarray, held: np.ndarray) -> "Slice":
         """The coordinates that are not `held`, unchanged."""
         return cls(parent, np.where(held, x, 0.0), np.eye(len(x))[:, ~held])
+
+    def over(self, parent: Objective) -> "Slice":
+        """The same points of another objective."""
+        return Slice(parent, self.origin, self.basis)
 
     def lift(self, z: np.ndarray) -> np.ndarray:
         return self.origin + z @ self.basis.T

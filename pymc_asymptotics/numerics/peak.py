@@ -209,12 +209,12 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
     steepest = np.maximum(top.steepest, 1e-300)
     faded = -top.hessian / np.outer(steepest, steepest)
     doubtful = 1e-7 if objective.exact else 1e-5
-    if _definite(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
+    scale = _believable_scale(objective, top, steepest)
+    measured = np.array_equal(scale, np.sqrt(np.abs(np.diag(top.hessian))))
+    if measured and _definite(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     if (way := _escape(objective, top, space, faded, doubtful)) is not None:
         return replace(peak, outcome="escapes", direction=way)
-    scale = np.sqrt(np.abs(np.diag(top.hessian)))
-    scale = np.where(scale > 1e-5 * steepest, scale, steepest)
     if _definite(-top.hessian / np.outer(scale, scale) - doubtful * np.eye(size)):
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     x, hessian = top.x, top.hessian
@@ -245,6 +245,17 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
         return replace(peak, outcome="stalled")
     root = vectors[:, ~flat] / np.sqrt(curvatures[~flat])
     return replace(peak, x=x, hessian=hessian, flat=vectors[:, flat], root=root)
+
+
+def _believable_scale(objective: Objective, top: Climb, steepest: np.ndarray) -> np.ndarray:
+    """Each coordinate's own curvature, unless it is so slight that it may be noise, and is."""
+    scale = np.sqrt(np.abs(np.diag(top.hessian)))
+    slight = (scale < 1e-5 * steepest) | ((scale < 1e-3) & (not objective.exact))
+    if slight.any():
+        steps = 0.03 * np.diag(1 / np.maximum(scale, 1e-100))[slight]
+        drops = top.value - objective.values(top.x + np.array([steps, -steps]))
+        slight[slight] = ~(np.abs(np.log(drops / (0.03**2 / 2))) < 1).all(0)
+    return np.where(slight, np.maximum(steepest, 1e8 * scale), scale)
 
 
 def _escape(

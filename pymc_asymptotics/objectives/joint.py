@@ -144,7 +144,8 @@ class Joint:
             values, gradients = program(*self.data, x)
             return defined(values), gradients
         if self._width is None:
-            self._width = widths(self.values, x.reshape(-1, self.size)[0], 0.5)
+            original = self.with_data(*tuple(self.programs.context.examples.values())[:-1])
+            self._width = widths(original.values, x.reshape(-1, self.size)[0], 0.5)
         step = 1e-4 * self._width
         offsets = np.diag(step).reshape(self.size, *[1] * (x.ndim - 1), self.size)
         change = np.moveaxis(self.values(x + offsets) - self.values(x - offsets), 0, -1)

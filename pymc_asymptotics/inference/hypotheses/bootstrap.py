@@ -1,0 +1,196 @@
+"""The parametric bootstrap: the statistic on data simulated from the restricted fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced
+from pymc_asymptotics.inference.hypotheses.null import Null, inland
+from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
+from pymc_asymptotics.inference.irregular import limit_at
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.replicate import run_batches
+from pymc_asymptotics.numerics.ascent import ascend_together
+from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
+from pymc_asymptotics.numerics.differences import widths
+from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.numerics.threads import numerical_work
+
+type Data = dict[str, np.ndarray]
+type Simulate = Callable[[np.random.Generator, dict[str, np.ndarray]], Any]
+
+SEARCH_STARTS = 8
+
+
+@dataclass(frozen=True)
+class Refit:
+    """How to maximise one model on many data sets: `narrow` restricts the problem's objective."""
+
+    problem: Problem
+    starts: np.ndarray
+    space: Space
+    narrow: Callable[[Any], Any] = lambda objective: objective
+    root: np.ndarray | None = None
+
+    def maxima(self, data: Data) -> np.ndarray:
+        """All in one batch where that converges, the rest one by one; NaN where neither does."""
+        whole = self.problem.swappable(tuple(data))
+        count, (starts, size) = len(next(iter(data.values()))), self.starts.shape
+        root = self.root
+        if root is None:
+            width = widths(self.narrow(self.problem.objective).values, self.starts[0], 0.5)
+            root = np.diag(np.where(self.space.logarithmic, np.minimum(width, 1), width))
+        origins, template = np.tile(self.starts, (count, 1)), self.narrow(whole)
+
+        def on(rows: Any) -> Any:
+            objective = whole.with_data(*(y[rows] for y in data.values()))
+            return objective if template is whole else template.over(objective)
+
+        def gradients(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, slopes = on(rows // starts).gradients(origins[rows] + z @ root.T)
+            return values, slopes @ root
+
+        _, values, converged = ascend_together(
+            gradients, np.zeros((count * starts, size)), 120, 2.0, 1e-8
+        )
+        best = np.where(converged, values, -np.inf).reshape(count, starts).max(1)
+        for row in np.flatnonzero(np.isinf(best)):
+            objective = on(row)
+            usable = self.starts[np.isfinite(objective.values(self.starts))]
+            peak = maximise(objective, usable[0], self.space) if len(usable) else None
+            best[row] = peak.value if peak and peak.outcome in ("maximum", "escapes") else np.nan
+        return best
+
+
+def unrestricted_refit(
+    problem: Problem, x: np.ndarray, edge: np.ndarray, full: Peak, search: bool
+) -> Refit:
+    """From the null's own values; with `search`, also from across what vanishes under it."""
+    space = problem.space
+    far = (edge != 0) | (space.logarithmic & (np.abs(x - space.neutral) > 8))
+    start = np.where(far, space.neutral + np.sign(x - space.neutral), x)
+    if not search:
+        return Refit(
+            problem, start[None], space, root=full.root if full.regular and not far.any() else None
+        )
+    spread = np.linspace(-1.6, 1.6, SEARCH_STARTS)
+    rng = np.random.default_rng(0)
+    noise = np.column_stack([rng.permutation(spread) for _ in x])
+    loose = far | (
+        np.abs(
+            problem.objective.values(x + np.diag(problem.prior_width)) - problem.objective.values(x)
+        )
+        < 1e-3
+    )
+    return Refit(problem, start + noise * problem.prior_width * np.where(loose, 1, 0.1), space)
+
+
+def refits(null: Null) -> tuple[Refit, Refit]:
+    """For the restricted model and the whole one."""
+    problem, fit = null.problem, null.fit
+    assert fit is not None
+    space = problem.space.only(fit.restriction.free)
+    root = fit.peak.root if fit.peak.regular else None
+    smaller = Refit(problem, inland(fit.peak, space)[None], space, fit.restriction.on, root)
+    return smaller, unrestricted_refit(
+        problem, fit.x, fit.restriction.edge, null.full, bool(null.vanishing)
+    )
+
+
+def ratios(smaller: Refit, larger: Refit, data: Data, renamed: Data | None = None) -> np.ndarray:
+    gain = 2 * (larger.maxima(renamed or data) - smaller.maxima(data))
+    return np.where(gain < NEGLIGIBLE, 0.0, gain)
+
+
+def simulated(
+    problem: Problem,
+    x: np.ndarray,
+    edge: np.ndarray,
+    simulate: Simulate | None,
+    rng: np.random.Generator,
+    count: int,
+) -> Data:
+    snapshot = problem.snapshot
+    if simulate is None:
+        if obstacle := problem.simulator.obstacle:
+            raise ModelError(
+                f"A bootstrap needs new data, and the model cannot simulate them: {obstacle}. Pass "
+                "`simulate=`, a function of `(rng, estimate)` that returns a dict of new values "
+                "for observed variables and `pm.Data`."
+            )
+        return dict(zip(snapshot.observed, problem.simulator(x, rng, count), strict=True))
+    estimate = problem.naturals.split(limit_at(problem.naturals.flat, x, edge))
+    sets = [simulate(rng, estimate) for _ in range(count)]
+    if not isinstance(sets[0], Mapping) and len(snapshot.observed) == 1:
+        sets = [dict.fromkeys(snapshot.observed, each) for each in sets]
+    current = problem.density.replaceable()
+    for name in sets[0] if isinstance(sets[0], Mapping) else [None]:
+        if name not in current:
+            raise OptionError(f"`simulate` must return a dict with keys among {list(current)}.")
+        if any(np.shape(each.get(name)) != current[name][1].shape for each in sets):
+            raise OptionError(f"`simulate` must give {name!r} its shape, {current[name][1].shape}.")
+    return {
+        name: np.array([each[name] for each in sets], current[name][1].dtype) for name in sets[0]
+    }
+
+
+def null_statistics(
+    null: Null, recipe: Recipe, simulate: Simulate | None, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    fit = null.fit
+    assert fit is not None
+    data = simulated(
+        null.problem,
+        fit.x,
+        fit.restriction.edge + fit.everywhere(fit.peak.edge),
+        simulate,
+        rng,
+        count,
+    )
+    if recipe.test == "lr":
+        return ratios(*refits(null), data)
+    values, start = np.full(count, np.nan), unrestricted_start(null)
+    for row in range(count):
+        problem = null.problem.observing({name: y[row] for name, y in data.items()})
+        try:
+            full = (
+                maximise(problem.objective.tracking(), start, problem.space)
+                if recipe.test == "wald"
+                else None
+            )
+            replica = null.on(problem, full)
+            replica.restriction, replica.persist = fit.restriction, False
+            values[row] = compute(replica, recipe, rng).value
+        except AsymptoticsError:
+            continue
+    return values
+
+
+def unrestricted_start(null: Null) -> np.ndarray:
+    space, fit = null.problem.space, null.fit
+    assert fit is not None
+    return np.where(space.logarithmic & (np.abs(fit.x - space.neutral) > 8), space.neutral, fit.x)
+
+
+def bootstrap(
+    batch: Callable[[np.random.Generator, int], np.ndarray],
+    problem: Problem,
+    replicates: int,
+    rng: np.random.Generator,
+    n_jobs: int,
+    progressbar: bool,
+) -> np.ndarray:
+    """`batch(rng, count)` gives simulated statistics; it is sent to workers, so it must pickle."""
+    rows = sum(y.size for y in problem.snapshot.observations.values()) + problem.density.size**2
+    size = int(np.clip(1e6 // max(rows, 1), 5, 250))
+    counts = [min(size, replicates - start) for start in range(0, replicates, size)]
+
+    def task(rng: np.random.Generator, count: int) -> np.ndarray:
+        with numerical_work(), silenced():
+            return batch(rng, count)
+
+    return np.concatenate(
+        list(run_batches(task, counts, rng, n_jobs, progressbar, "Bootstrapping"))
+    )

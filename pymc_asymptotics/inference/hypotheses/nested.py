@@ -1,0 +1,176 @@
+"""A null hypothesis given as a smaller model of the same data."""
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+
+from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.hypotheses.bootstrap import (
+    Refit,
+    Simulate,
+    ratios,
+    simulated,
+    unrestricted_refit,
+)
+from pymc_asymptotics.inference.hypotheses.null import Null, equations_from, inland, lasting_flat
+from pymc_asymptotics.inference.integration import by_quadrature, is_exact
+from pymc_asymptotics.inference.irregular import require_maximum
+from pymc_asymptotics.inference.wrap import Maximum, Wrapped
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
+from pymc_asymptotics.numerics.peak import maximise
+from pymc_asymptotics.objectives.quadrature import Quadrature
+
+EDGE = 30.0
+MOST_TRIED = 6  # logarithmic coordinates whose edges are tried in every combination
+
+
+def _dimension(fit: Maximum) -> int:
+    problem, peak, _ = fit
+    return len(peak.x) - lasting_flat(problem.objective, peak, problem.space).shape[1]
+
+
+class Nested:
+    def __init__(self, smaller: Wrapped, larger: Wrapped) -> None:
+        self.models = smaller, larger
+        self.renaming = _same_data(smaller, larger)
+        fits = [model.maximum("likelihood") for model in self.models]
+        if any(isinstance(fit.problem.objective, Quadrature) for fit in fits):
+            for i, (problem, peak, _) in enumerate(fits):  # compare like with like
+                exact = is_exact(problem) or isinstance(problem.objective, Quadrature)
+                if not exact and (better := by_quadrature(problem, peak)):
+                    fits[i] = Maximum(better, better.peak(), [])
+        for problem, peak, _ in fits:
+            equations_from(problem, problem.density.theta[:0])
+            if peak.outcome in ("stalled", "unbounded"):
+                require_maximum(problem, peak)
+        self.smaller, self.larger = fits
+        self.words = f"the smaller model, with {listing(smaller.parameters)}"
+
+    def __reduce__(self) -> tuple[type, tuple[Wrapped, Wrapped]]:
+        return Nested, self.models
+
+    @cached_property
+    def embedding(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The smaller fit as a point of the larger model, and the edges that it lies on.
+
+        Variables are matched by name; the others are tried at zero, at one and at their edges.
+        """
+        (small, peak, _), (large, _, _) = self.smaller, self.larger
+        known = {
+            n: x
+            for n, x in small.naturals(peak.x).items()
+            if large.naturals.shapes.get(n) == x.shape
+        }
+        x, missing = large.density.unconstrain(known)[0], np.ones(large.density.size, bool)
+        for name in known:
+            missing[large.density.parameters[name].span] = False
+        x = np.where(missing, 0.0, np.clip(np.nan_to_num(x), -1e300, 1e300))
+        x = np.where(large.space.logarithmic, np.clip(x, -700, 700), x)
+        tried = np.flatnonzero(missing & large.space.logarithmic)
+        if len(tried) > MOST_TRIED:
+            return None
+        sides = np.array(
+            sorted(itertools.product((0, -1, 1), repeat=len(tried)), key=np.count_nonzero)
+        )
+        edges = np.zeros((len(sides), len(x)), int)
+        edges[:, tried] = sides
+        for depth in (EDGE, 12.0):  # some densities cannot be computed any nearer
+            points = np.where(edges, large.space.neutral + depth * edges, x)
+            if (
+                same := np.abs(large.objective.values(points) - peak.value)
+                < 1e-3 + 1e-2 * (depth < EDGE)
+            ).any():
+                return points[same.argmax()], edges[same.argmax()]
+        return None
+
+    @cached_property
+    def statistic(self) -> float:
+        (_, small, _), (problem, large, _) = self.smaller, self.larger
+        value = large.value
+        if value < small.value - 1e-4 and self.embedding:
+            start = np.where(self.embedding[1], problem.space.neutral, self.embedding[0])
+            value = max(
+                maximise(problem.objective.tracking(), start, problem.space).value, small.value
+            )
+        if value < small.value - 1e-3:
+            raise HypothesisError(
+                "The smaller model fits better than the larger one, so it is not nested in it. "
+                "Pass the smaller model first, or compare the two with `az.compare`."
+            )
+        return float(2 * (value - small.value)) if value - small.value > NEGLIGIBLE else 0.0
+
+    @cached_property
+    def df(self) -> int:
+        if (df := _dimension(self.larger) - _dimension(self.smaller)) <= 0:
+            raise HypothesisError(
+                f"The null model has {_dimension(self.smaller)} identified parameters and the "
+                f"other {_dimension(self.larger)}. Pass the smaller model first."
+            )
+        return df
+
+    @cached_property
+    def on_edge(self) -> Null | None:
+        """The hypothesis that just the edges hold, if the smaller model lies on any."""
+        if self.embedding is None or not (edge := self.embedding[1]).any():
+            return None
+        problem, peak, _ = self.larger
+        at = np.flatnonzero(edge)
+        distance = (problem.density.theta[at] - problem.space.neutral[at]) * -edge[at]
+        return Null(problem, self.words, equations_from(problem, np.e**distance), peak)
+
+    @cached_property
+    def irregularity(self) -> Finding | None:
+        if self.on_edge is not None:
+            return self.on_edge.irregularity
+        small, large = (model.snapshot for model in self.models)
+        families = [[each.family(name) for name in each.observed] for each in (small, large)]
+        grew = self.larger.problem.density.latent_size > self.smaller.problem.density.latent_size
+        mixed = any("Mixture" in family for family in families[1])
+        if self.embedding is not None or not (grew or mixed or families[0] != families[1]):
+            return None
+        message = (
+            "The smaller model lacks a random effect or a component, or has another family, so it "
+            "may lie on the larger one's boundary, where chi-square theory fails."
+        )
+        remedy = "Calibrate with `calibration='bootstrap'`, which is the default here."
+        return Finding("boundary", self.models[1].parameters, message, remedy)
+
+    def simulate(
+        self, simulate: Simulate | None, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
+        (small, peak, _), (large, top, _) = self.smaller, self.larger
+        data = simulated(small, peak.x, peak.edge, simulate, rng, count)
+        x, edge = self.embedding or (inland(top, large.space), 0 * top.edge)
+        smaller = Refit(
+            small,
+            inland(peak, small.space)[None],
+            small.space,
+            root=peak.root if peak.regular else None,
+        )
+        larger = unrestricted_refit(large, x, edge, top, self.irregularity is not None)
+        return ratios(smaller, larger, data, {self.renaming.get(n, n): y for n, y in data.items()})
+
+
+def _same_data(smaller: Wrapped, larger: Wrapped) -> dict[str, str]:
+    """The larger model's name for each of the smaller's observed variables."""
+    theirs, renaming = dict(larger.snapshot.observations), {}
+    for name, y in smaller.snapshot.observations.items():
+        same = [other for other, x in theirs.items() if np.array_equal(x, y)]
+        if not same:
+            raise HypothesisError(
+                f"The two models describe different data: the larger has nothing equal to {name!r}. "
+                "Fit both to the same rows, in the same order."
+            )
+        renaming[name] = name if name in same else same[0]
+        del theirs[renaming[name]]
+    if theirs:
+        raise HypothesisError(f"Only the larger model observes {listing([*theirs])}.")
+    if {
+        smaller.snapshot.is_discrete(a) == larger.snapshot.is_discrete(b)
+        for a, b in renaming.items()
+    } - {True}:
+        raise HypothesisError("One model treats the data as discrete and the other as continuous.")
+    return renaming

@@ -1,0 +1,128 @@
+"""The three statistics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_asymptotics.errors import HypothesisError, ModelError
+from pymc_asymptotics.inference.estimates import covariance_root
+from pymc_asymptotics.inference.hypotheses.local import Local, pseudo_root
+from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.irregular import doubts, require_maximum
+from pymc_asymptotics.inference.sandwich import score_root
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.chibar import NEGLIGIBLE, project
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Which statistic to compute."""
+
+    test: str
+    information: str = "auto"
+    covariance: str = "model"
+    clusters: Any = None
+
+    @property
+    def robust(self) -> bool:
+        return self.covariance == "sandwich"
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """`edge_covariance` is that of the estimates whose null value is an edge, where it is known."""
+
+    value: float
+    details: str = ""
+    edge_covariance: np.ndarray | None = None
+
+
+def compute(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
+    if recipe.test == "lr":
+        value = np.inf if null.fit is None else 2 * (null.full.value - null.fit.peak.value)
+        return Statistic(float(value) if value > NEGLIGIBLE else 0.0)
+    return (_wald if recipe.test == "wald" else _score)(null, recipe, rng)
+
+
+def _quadratic(vector: np.ndarray, root: np.ndarray) -> float:
+    """v' (R R')^- v."""
+    norms = np.maximum(np.linalg.norm(root, axis=1), 1e-300)
+    return float(
+        np.square(np.linalg.lstsq(root / norms[:, None], vector / norms, rcond=1e-9)[0]).sum()
+    )
+
+
+def _sandwich_words(recipe: Recipe) -> str:
+    return f", {'clustered ' * (recipe.clusters is not None)}sandwich" * recipe.robust
+
+
+def local_at(null: Null) -> Local:
+    if null.fit is None:
+        raise ModelError(
+            f"The data are impossible where {null.words}, so there is no score. Use `pma.lr_test`."
+        )
+    if null.fit.peak.kink.any() or null.vanishing:
+        raise ModelError(
+            "The likelihood is not regular at the restricted fit: it has a kink, or a parameter "
+            "vanishes. Use `pma.lr_test`."
+        )
+    return Local(null.problem, null.fit)
+
+
+def _wald(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
+    problem, equations = null.problem, null.restriction.equations
+    if names := problem.density.owners(null.restriction.edge):
+        raise HypothesisError(
+            f"The null puts {listing(names)} on the edge of its range, where an estimate is not "
+            "normal, so the Wald test does not apply. Use `pma.lr_test`."
+        )
+    peak = null.full
+    require_maximum(problem, peak)
+    jacobian = equations.jacobian(peak.x)
+    found = doubts(problem, peak, equations.values, lambda d: d @ jacobian.T)
+    for flags, reason in (
+        (found.on_edge, "its estimate is on the edge of the parameter space"),
+        (found.not_identified, "it is not estimable: the likelihood is flat along it"),
+        (found.on_kink, "the likelihood has a kink in it"),
+    ):
+        if flags.any():
+            raise HypothesisError(
+                f"{null.words} has no Wald test, because {reason}. Use `pma.lr_test`."
+            )
+    if recipe.information == "null":
+        local = local_at(null)
+        root = local.basis @ pseudo_root(local.expected(rng))
+        if recipe.robust:
+            root = root @ score_root(problem, local.x, root, recipe.clusters)
+        spread, words = (
+            equations.jacobian(local.x) @ root,
+            "expected information at the restricted fit",
+        )
+    else:
+        kind = "sandwich" if recipe.robust else recipe.information
+        spread = jacobian @ covariance_root(problem, peak, kind, recipe.clusters)
+        words = f"{recipe.information} information"
+    return Statistic(_quadratic(equations.values(peak.x), spread), words + _sandwich_words(recipe))
+
+
+def _score(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
+    local = local_at(null)
+    information, kind = local.information(recipe.information, rng)
+    root = pseudo_root(information)
+    step = root @ (local.score @ root)  # one scoring step from the restricted fit
+    value = float(local.score @ step)
+    if recipe.robust:
+        restriction = local.fit.restriction
+        rows = np.vstack(
+            [restriction.equations.jacobian(local.x), np.eye(len(local.x))[restriction.pinned]]
+        )
+        root = root @ score_root(null.problem, local.x, local.basis @ root, recipe.clusters)
+        value = _quadratic(rows @ local.basis @ step, rows @ local.basis @ root)
+    covariance = None
+    if local.on_edge.any():  # a step out of the parameter space is no evidence
+        covariance = root[local.on_edge] @ root[local.on_edge].T
+        if np.linalg.eigvalsh(covariance).min() < 1e-12:
+            raise ModelError(f"The information vanishes where {null.words}. Use `pma.lr_test`.")
+        value -= project(step[local.on_edge], covariance)[1]
+    return Statistic(max(value, 0.0), f"{kind} information{_sandwich_words(recipe)}", covariance)

@@ -1,0 +1,71 @@
+"""Mixtures of chi-square distributions, which tests on a boundary follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+NEGLIGIBLE = 1e-6  # a statistic below this is the point mass at zero
+PROJECTIONS = 20_000
+
+
+@dataclass(frozen=True)
+class ChiBarSquare:
+    """`weights[i]` is the probability of `df - len(weights) + 1 + i` degrees of freedom."""
+
+    df: int
+    weights: tuple[float, ...] = (1.0,)
+
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.arange(self.df - len(self.weights) + 1, self.df + 1)
+
+    def tail(self, statistic: float) -> float:
+        """The probability of a statistic at least as large."""
+        if statistic < NEGLIGIBLE:
+            return 1.0
+        positive = self.degrees > 0
+        return float(np.array(self.weights)[positive] @ chdtrc(self.degrees[positive], statistic))
+
+    def __str__(self) -> str:
+        if len(self.weights) == 1:
+            return f"chi-square with {self.df} degree{'s' * (self.df != 1)} of freedom"
+        shares = ":".join(f"{100 * weight:.0f}" for weight in self.weights)
+        *others, last = map(str, self.degrees)
+        return (
+            f"chi-bar-square: a {shares} mixture of chi-squares with {', '.join(others)} and "
+            f"{last} degrees of freedom"
+        )
+
+
+def project(estimate: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:
+    """The nearest point with no negative element, and its squared distance, in `covariance`'s metric."""
+    from scipy.optimize import nnls
+
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+    nearest, distance = nnls(whiten, whiten @ estimate)
+    return nearest, float(distance**2)
+
+
+def cone_weights(covariance: np.ndarray) -> tuple[float, ...]:
+    """The chances that 0, 1, ... elements of a projected normal are positive (Shapiro, 1988)."""
+    sd = np.sqrt(np.diag(covariance))
+    correlation, size = covariance / np.outer(sd, sd), len(sd)
+    if size == 1:
+        return 0.5, 0.5
+    if size <= 3:
+
+        def orthant(matrix: np.ndarray) -> float:
+            scaled = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))
+            return 0.5**size + np.arcsin(scaled[np.triu_indices(size, 1)]).sum() / (
+                2 ** (size - 1) * np.pi
+            )
+
+        none, every = orthant(np.linalg.inv(correlation)), orthant(correlation)
+        return (none, 0.5, every) if size == 2 else (none, 0.5 - every, 0.5 - none, every)
+    from scipy.optimize import nnls
+
+    whiten = np.linalg.inv(np.linalg.cholesky(correlation))
+    draws = np.random.default_rng(0).standard_normal((PROJECTIONS, size))
+    counts = [np.count_nonzero(nnls(whiten, z)[0]) for z in draws]
+    return tuple(np.bincount(counts, minlength=size + 1) / PROJECTIONS)

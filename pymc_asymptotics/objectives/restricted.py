@@ -1,0 +1,173 @@
+"""An objective on the points that satisfy some equations."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inner
+from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.numerics.differences import along
+from pymc_asymptotics.numerics.objective import Objective, Slice
+
+
+class Equations:
+    """h(x), a vector. `width` is a length on which it is smooth, for each coordinate."""
+
+    def __init__(self, context: Context, graph: Variable, wrt: Variable, width: np.ndarray) -> None:
+        self._values, self.width = context.program([graph]), width
+        self.count = len(self._values(context.examples[wrt])[0])
+        self._offset, self._rows = np.zeros(self.count), np.arange(self.count)
+        self._pull: Program | None = None
+        weights = vector(self.count)
+        try:
+            pulled = gradient(inner(graph, weights), wrt)
+        except NoDerivativeError:
+            return
+        self._pull = context.taking(weights).program([graph[:0], pulled], derivative=True)
+
+    def only(self, rows: np.ndarray) -> Self:
+        other = copy.copy(self)
+        other._rows, other.count = self._rows[rows], len(self._rows[rows])
+        return other
+
+    def minus(self, offset: float) -> Self:
+        other = copy.copy(self)
+        other._offset = self._offset + offset
+        return other
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        return (self._values(x)[0] - self._offset)[..., self._rows]
+
+    def pull(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The gradient of `weights @ h`."""
+        if self._pull is None:
+            steps = 1e-5 * np.diag(self.width)
+            change = self.values(x[..., None, :] + steps) - self.values(x[..., None, :] - steps)
+            return np.matvec(change, weights) / (2e-5 * self.width)
+        full = np.zeros((*weights.shape[:-1], len(self._offset)))
+        full[..., self._rows] = weights
+        return self._pull(x, full)[1]
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        return self.pull(x[..., None, :], np.eye(self.count))
+
+    def bend(self, x: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """The Hessian of `weights @ h`, in the coordinates of `basis`."""
+        lengths = 1e-4 / np.maximum(np.abs(basis.T / self.width).max(1), 1e-300)
+        change = along(lambda points: self.pull(points, weights), x, basis.T * lengths[:, None])
+        hessian = change @ basis / lengths[:, None]
+        return (hessian + hessian.T) / 2
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """The points near `origin` at which a hypothesis holds.
+
+    The coordinates `pivots` are solved from the independent `equations`, and those that are
+    `pinned` stay as they are: on the `edge` (+1 or -1), or beside one that is.
+    """
+
+    equations: Equations
+    origin: np.ndarray
+    pivots: np.ndarray
+    pinned: np.ndarray
+    edge: np.ndarray
+
+    @property
+    def free(self) -> np.ndarray:
+        return ~self.pinned & ~np.isin(np.arange(len(self.origin)), self.pivots)
+
+    @property
+    def rank(self) -> int:
+        return int((~self.free).sum())
+
+    def tangent(self, x: np.ndarray) -> np.ndarray:
+        """How all coordinates move with each free one."""
+        basis, jacobian = np.eye(len(x))[:, self.free], self.equations.jacobian(x)
+        basis[self.pivots] = -_solve(jacobian[:, self.pivots], jacobian[:, self.free])
+        return basis
+
+    def on(self, objective: Objective) -> "Slice | Curved":
+        tangent = self.tangent(self.origin)
+        flat = Slice(objective, self.origin - tangent @ self.origin[self.free], tangent)
+        steps = np.random.default_rng(0).normal(size=(3, len(self.origin))) * self.equations.width
+        exact = self.equations.values(flat.lift((self.origin + steps)[:, self.free]))
+        typical = np.abs(self.equations.jacobian(self.origin)) @ self.equations.width
+        return flat if (np.abs(exact) <= 1e-11 * typical).all() else Curved(self, flat)
+
+    def moved_to(self, x: np.ndarray) -> "Restriction":
+        return replace(self, origin=x)
+
+
+def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """NaN for a singular member of a batch."""
+    usable = (np.abs(np.linalg.slogdet(np.nan_to_num(a))[0]) > 0)[..., None, None]
+    return np.where(usable, np.linalg.solve(np.where(usable, a, np.eye(a.shape[-1])), b), np.nan)
+
+
+class Curved:
+    """A function of the free coordinates, with the pivots solved for by Newton's method."""
+
+    def __init__(self, restriction: Restriction, flat: Slice) -> None:
+        self.restriction, self.flat, self.parent = restriction, flat, flat.parent
+        self.size, self.cost, self.exact = flat.size, flat.cost, flat.exact
+        self._near: np.ndarray | None = None
+
+    def over(self, parent: Objective) -> "Curved":
+        return Curved(self.restriction, self.flat.over(parent))
+
+    def lift(self, z: np.ndarray) -> np.ndarray:
+        equations, pivots = self.restriction.equations, self.restriction.pivots
+        x, width = self.flat.lift(z), equations.width[pivots]
+        residual = equations.values(x)
+        for _ in range(40):
+            step = -_solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
+            size = np.abs(step / (width + 1e-4 * np.abs(x[..., pivots]))).max(-1, keepdims=True)
+            for _ in range(12):
+                trial = x.copy()
+                trial[..., pivots] += step
+                new = equations.values(trial)
+                worse = ~(np.square(new).sum(-1) <= np.square(residual).sum(-1))[..., None]
+                if not (worse & (size > 1e-7)).any():
+                    break
+                step = np.where(worse, step / 3, step)
+            x, residual = trial, new
+            if not (size > 1e-7).any():
+                break
+        return np.where(size <= 1e-7, x, np.nan)
+
+    def values(self, z: np.ndarray) -> np.ndarray:
+        x = self.lift(z)
+        lost = np.isnan(x).any(-1)
+        return np.where(
+            lost, -np.inf, self.parent.values(np.where(lost[..., None], self.restriction.origin, x))
+        )
+
+    def _multipliers(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        pivots = self.restriction.pivots
+        return _solve(
+            self.restriction.equations.jacobian(x)[..., pivots].mT, gradient[..., pivots, None]
+        )[..., 0]
+
+    def gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x = self.lift(z)
+        lost = np.isnan(x).any(-1)
+        x = np.where(lost[..., None], self.restriction.origin, x)
+        values, gradients = self.parent.gradients(x)
+        gradients = gradients - self.restriction.equations.pull(x, self._multipliers(x, gradients))
+        return np.where(lost, -np.inf, values), gradients[..., self.restriction.free]
+
+    def hessian(self, z: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        x = self.lift(z)
+        tangent, multipliers = (
+            self.restriction.tangent(x),
+            self._multipliers(x, self.parent.gradients(x)[1]),
+        )
+        self._near = self.parent.hessian(x, self._near)
+        moving = ~self.restriction.pinned
+        straight = tangent[moving].T @ self._near[np.ix_(moving, moving)] @ tangent[moving]
+        return straight - self.restriction.equations.bend(x, multipliers, tangent)
