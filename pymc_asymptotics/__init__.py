@@ -12,6 +12,7 @@ from pymc_asymptotics.errors import (
 )
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.compare import Comparison, compare
+from pymc_asymptotics.inference.diagnosis import Report, diagnose
 from pymc_asymptotics.inference.estimates import find_map, find_mle
 from pymc_asymptotics.inference.fit import Fit
 from pymc_asymptotics.inference.hypotheses import (
@@ -41,8 +42,10 @@ __all__ = [
     "NoMaximumError",
     "OptionError",
     "Profile",
+    "Report",
     "Wrapped",
     "compare",
+    "diagnose",
     "find_map",
     "find_mle",
     "hypothesis",

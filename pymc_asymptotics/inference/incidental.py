@@ -23,7 +23,7 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
     ]
     rows = np.zeros(density.size)
     patterns = None
-    if sum(sizes) < 50 * FEW * max(np.prod(block.shape) for block in long.values()):
+    if sum(sizes) < 10 * FEW * max(np.prod(block.shape) for block in long.values()):
         patterns = dependencies(terms.program.schedule, [0])
     for pattern, size in zip(patterns or (), sizes, strict=False):
         rows[pattern.full] += size
@@ -38,7 +38,7 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
         count = int(np.prod(block.shape))
         each = min(float(np.median(rows[block.span])), sum(sizes) / count * 2)
         # A count of many trials or events informs its parameter however few the rows.
-        if each > FEW or _large_counts(problem):
+        if each > max(FEW, min(count / 4, 5 * FEW)) or _large_counts(problem):
             continue
         findings.append(
             Finding(

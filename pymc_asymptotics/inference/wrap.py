@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -138,9 +139,33 @@ class Wrapped(Displayed):
             ("problem", target), lambda: Problem(self.density(target), target, self.initvals)
         )
 
-    def maximum(self, target: Target, initvals: Mapping[str, Any] | None = None) -> Maximum:
+    def changed(self, **changes: Any) -> "Wrapped":
+        """The same snapshot read with some other attributes, and no graphs or fits yet."""
+        other = object.__new__(Wrapped)
+        vars(other).update(vars(self), _kept={}, _lock=threading.RLock(), **changes)
+        return other
+
+    def without_constraints(self) -> "Wrapped":
+        """With the 0 / -inf potentials counted as prior, so that the likelihood ignores them."""
+        roles = self.potentials
+        return self.changed(
+            potentials=replace(roles, constraints=(), prior=(*roles.prior, *roles.constraints))
+        )
+
+    @property
+    def has_likelihood(self) -> bool:
+        observed = any(map(self.snapshot.size, self.snapshot.observed))
+        return observed or bool(self.potentials.likelihood)
+
+    def maximum(
+        self,
+        target: Target,
+        initvals: Mapping[str, Any] | None = None,
+        assuming_likelihood: bool = False,
+    ) -> Maximum:
         """The fit that estimates and tests share; the one from the default start is kept."""
-        problem = self.likelihood() if target == "likelihood" else self.problem(target)
+        checked = target == "likelihood" and not assuming_likelihood
+        problem = self.likelihood() if checked else self.problem(target)
 
         def find() -> Maximum:
             states = leading_states(problem, self.states, initvals, 0.5)[:8]
@@ -152,10 +177,7 @@ class Wrapped(Displayed):
     def likelihood(self) -> Problem:
         """The likelihood's problem, once it is clear what the likelihood is."""
         self.potentials.require_settled()
-        if (
-            not any(map(self.snapshot.size, self.snapshot.observed))
-            and not self.potentials.likelihood
-        ):
+        if not self.has_likelihood:
             raise ModelError(
                 "The model has no observed data, so it has no likelihood. Pass `observed=` to a "
                 "distribution, or use `find_map` or `laplace` for the prior."

@@ -49,7 +49,7 @@ def fit_surface(z: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> Surfac
     bumpy = np.arange(design.shape[-1]) >= size
 
     def solved(rows: np.ndarray, penalty: float) -> np.ndarray:
-        own = design[rows].reshape(-1, len(bumpy))
+        own = np.concatenate(design[rows])
         ridge = np.diag(np.where(bumpy, penalty, 1e-9))
         return np.linalg.solve(own.T @ own + ridge, own.T @ slopes[rows].ravel())
 

@@ -1,0 +1,129 @@
+"""The prior has mass where the likelihood peaks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.diagnosis.evidence import (
+    between,
+    with_chart,
+)
+from pymc_asymptotics.inference.diagnosis.examination import (
+    Examination,
+)
+from pymc_asymptotics.inference.discrete import state_heights
+from pymc_asymptotics.inference.hypotheses.null import inland
+from pymc_asymptotics.inference.wrap import Wrapped
+from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.peak import maximise
+
+ORDER = 40
+CLEARLY = 4.5  # in log-likelihood: three standard errors
+LIFTABLE = {"log", "logodds", "interval", "ordered", "chain", "log_exp_m1"}
+
+
+def check(exam: Examination) -> list[Finding]:
+    problem, peak, _ = exam.mle
+    found = _excluded_states(exam) if exam.wrapped.states else []
+    if peak.outcome != "maximum":
+        return found
+    for name in problem.density.owners(peak.edge):
+        if getattr(problem.density.chart[name], "name", "") in LIFTABLE:
+            lifted = exam.wrapped.changed(bounds={**exam.wrapped.bounds, name: (None, None)})
+            found += _beyond(exam, lifted, (name,), f"the prior of {name}")
+    if (constraints := problem.density.potentials.constraints) and peak.kink.any():
+        cause = f"the constraint {listing(constraints)}"
+        found += _beyond(
+            exam, exam.wrapped.without_constraints(), problem.density.owners(peak.kink), cause
+        )
+    return found or ([] if peak.edge.any() or peak.flat.size else _gaps(exam))
+
+
+def _finding(names: tuple[str, ...], cause: str, where: list[str], gain: float) -> Finding:
+    by = f", higher by {gain:.3g} in log-likelihood than anywhere allowed"
+    return Finding(
+        "prior_excludes",
+        names,
+        f"The likelihood peaks at {listing(where)}{by}, where {cause} gives no mass. However "
+        "much data arrive, the posterior cannot get there.",
+        f"Widen {cause}, or use one with full support such as `pm.Normal`. If the limit is "
+        "certain, the model is wrong elsewhere.",
+        {"gain": gain},
+    )
+
+
+def _beyond(
+    exam: Examination, lifted: Wrapped, names: tuple[str, ...], cause: str
+) -> list[Finding]:
+    (problem, peak, _), wider = exam.mle, lifted.problem("likelihood")
+    wider = wider.given(*problem.state.values()) if problem.state else wider
+    start = wider.density.unconstrain(problem.naturals(inland(peak, problem.space)))[0]
+    if not np.isfinite(wider.objective.values(start)):
+        return []
+    top = maximise(wider.objective.tracking(), start, wider.space)
+    # Quadrature and Laplace's method differ, so the baseline is taken with the same one.
+    limit = wider.density.unconstrain(problem.naturals(peak.x))[0]
+    gain = top.value - max(
+        float(wider.objective.values(limit)), peak.value if not problem.density.latents else -np.inf
+    )
+    if top.outcome == "unbounded" or not CLEARLY < gain < np.inf:
+        return []
+    natural = wider.naturals.flat(top.x)
+    moved = np.zeros(len(natural), bool)
+    for name in names:
+        moved[wider.naturals.spans[name]] = True
+    where = [
+        f"{name} = {x:.4g}"
+        for name, x in zip(wider.element_names[moved], natural[moved], strict=True)
+    ]
+    finding = between(_finding(names, cause, where, gain), wider, limit, top.x)
+    if chart := finding.evidence.get("chart"):
+        edge = wider.naturals.flat(limit)[list(wider.element_names).index(chart.x_label)]
+        finding = with_chart(finding, replace(chart, marks=[edge]))
+    return [finding]
+
+
+def _gaps(exam: Examination) -> list[Finding]:
+    """A hole inside the range, as between the components of a mixture of uniforms."""
+    problem, peak, _ = exam.mle
+    names = list(problem.density.parameters)
+    terms = problem.outputs({name: problem.density.term(name).sum() for name in names})(peak.x)
+    excluded = tuple(
+        name for name in names if terms[name] == -np.inf and name not in exam.wrapped.bounds
+    )
+    if not excluded or (mode := exam.posterior.peak()).outcome != "maximum":
+        return []
+    allowed = exam.in_likelihood_chart(mode.x)
+    if not (gain := peak.value - float(problem.objective.values(allowed))) > CLEARLY:
+        return []
+    where = [f"{name} = {np.round(problem.naturals(peak.x)[name], 4)}" for name in excluded]
+    return [
+        between(
+            _finding(excluded, f"the prior of {listing(excluded)}", where, gain),
+            problem,
+            allowed,
+            peak.x,
+        )
+    ]
+
+
+def _excluded_states(exam: Examination) -> list[Finding]:
+    problem, states = exam.wrapped.problem("likelihood"), exam.wrapped.states
+    density, names = problem.density, list(problem.state)
+    heights = state_heights(problem, states, None)
+    prior = density.context(names).program([sum(density.term(name).sum() for name in names)])
+    allowed = np.isfinite(
+        prior(*states, exam.mle.peak.x, *[density.latent_start] * bool(density.latents))[0]
+    )
+    if not (gain := heights.max() - heights[allowed].max(initial=-np.inf)) > CLEARLY:
+        return []
+    where = [f"{name} = {each[heights.argmax()]}" for name, each in zip(names, states, strict=True)]
+    numbers = np.arange(len(heights))
+    series = {
+        "allowed": Series(numbers[allowed], heights[allowed], "dots"),
+        "excluded": Series(numbers[~allowed], heights[~allowed], "dots"),
+    }
+    finding = _finding(tuple(names), f"the prior of {listing(names)}", where, gain)
+    return [with_chart(finding, Chart("prior_excludes", "state", "log-likelihood", series))]

@@ -1,0 +1,111 @@
+"""What the checks share: each fit, computed once, and each other's results."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+from functools import cache, cached_property
+from types import ModuleType
+from typing import Literal
+
+import numpy as np
+
+from pymc_asymptotics.errors import AsymptoticsError
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.diagnosis import checks
+from pymc_asymptotics.inference.discrete import leading_states
+from pymc_asymptotics.inference.irregular import peak_findings
+from pymc_asymptotics.inference.posterior import all_modes
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.wrap import Maximum, Wrapped
+from pymc_asymptotics.numerics.peak import Peak
+
+type Status = Literal["passed", "failed", "not applicable", "not run"]
+
+SEARCH_SECONDS = 0.4
+
+
+class NotApplicableError(Exception):
+    """The question does not arise for this model, or another finding has answered it."""
+
+
+class NotRunError(AsymptoticsError):
+    """The question arises, but what would answer it could not be computed."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    findings: tuple[Finding, ...] = ()
+    reason: str = ""
+
+
+@cache
+def check_modules() -> dict[str, ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(checks.__path__)]
+    modules = {name: importlib.import_module(f"{checks.__name__}.{name}") for name in names}
+    return dict(sorted(modules.items(), key=lambda item: item[1].ORDER))
+
+
+class Examination:
+    def __init__(self, wrapped: Wrapped, rng: np.random.Generator) -> None:
+        self.wrapped, self.snapshot, self.rng = wrapped, wrapped.snapshot, rng
+        self._outcomes: dict[str, Outcome] = {}
+
+    def outcome(self, kind: str) -> Outcome:
+        if kind not in self._outcomes:
+            try:
+                findings = tuple(check_modules()[kind].check(self))
+                outcome = Outcome("failed" if findings else "passed", findings)
+            except NotApplicableError as reason:
+                outcome = Outcome("not applicable", reason=str(reason))
+            except (AsymptoticsError, np.linalg.LinAlgError) as error:
+                outcome = Outcome("not run", reason=str(error))
+            self._outcomes[kind] = outcome
+        return self._outcomes[kind]
+
+    def blamed(self, *kinds: str) -> set[str]:
+        """The variables that findings of these kinds name."""
+        return {name for kind in kinds for f in self.outcome(kind).findings for name in f.variables}
+
+    def unless_failed(self, *kinds: str) -> None:
+        for kind in kinds:
+            if self.outcome(kind).findings:
+                raise NotApplicableError(f"it would only echo the {kind} finding")
+
+    @cached_property
+    def mle(self) -> Maximum:
+        if not self.wrapped.has_likelihood:
+            raise NotApplicableError("the model has no data")
+        return self.wrapped.maximum("likelihood", assuming_likelihood=True)
+
+    def of_likelihood(self, kind: str) -> list[Finding]:
+        """What the likelihood's own maximisation has shown."""
+        if self.mle.peak.outcome == "stalled":
+            raise NotRunError(
+                "no maximum of the likelihood was reached; try `initvals=` in `pma.wrap`"
+            )
+        return [finding for finding in self._likelihood_findings if finding.kind == kind]
+
+    @cached_property
+    def _likelihood_findings(self) -> list[Finding]:
+        return peak_findings(self.mle.problem, self.mle.peak)
+
+    @cached_property
+    def posterior(self) -> Problem:
+        """On the unconstrained scale, at the best discrete state."""
+        return leading_states(self.wrapped.problem("unconstrained"), self.wrapped.states, None, 0)[
+            0
+        ]
+
+    @cached_property
+    def modes(self) -> list[Peak]:
+        """The posterior's regular modes, the heaviest first."""
+        if (peak := self.posterior.peak()).outcome == "stalled":
+            raise NotRunError("no posterior mode was reached; try `initvals=` in `pma.wrap`")
+        if not peak.regular or not len(peak.x):
+            raise NotApplicableError("the posterior has no regular mode")
+        return all_modes(self.posterior, peak, SEARCH_SECONDS)
+
+    def in_likelihood_chart(self, x: np.ndarray) -> np.ndarray:
+        """A point of the posterior's coordinates, in the likelihood's."""
+        return self.mle.problem.density.unconstrain(self.posterior.naturals(x))[0]
