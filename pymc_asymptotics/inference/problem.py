@@ -12,7 +12,12 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.curvature import TooDenseError
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
-from pymc_asymptotics.inference.starts import feasible_start, given_start, scattered
+from pymc_asymptotics.inference.starts import (
+    feasible_start,
+    given_start,
+    higher_along_axes,
+    scattered,
+)
 from pymc_asymptotics.model.density import Density, Target, total
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.simulation import Simulator
@@ -208,4 +213,12 @@ class Problem:
         objective = self.objective.tracking()
         start = self.start(initvals, objective)
         near = self._near if start is self._start else None
-        return maximise(objective, start, self.space, self.other_starts(start), near)
+        peak = maximise(objective, start, self.space, self.other_starts(start), near)
+        for _ in range(
+            3 if initvals is None and self.initvals is None and self._start is None else 0
+        ):
+            higher = higher_along_axes(objective, peak, start, lambda: self.prior_width)
+            if higher is None or not (found := maximise(objective, higher, self.space)).isolated:
+                break
+            peak = found
+        return peak

@@ -1,15 +1,18 @@
 """Where ascents begin."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.peak import Peak
+
+SCAN_SECONDS = 0.005
 
 
 def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
@@ -144,3 +147,20 @@ def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> n
     seeds = list(np.array(seeds)[np.sort(np.unique(seeds, axis=0, return_index=True)[1])])
     mixed = [x for pair in zip(seeds, random, strict=False) for x in pair]
     return np.array([*mixed, *random[len(seeds) :]])
+
+
+def higher_along_axes(
+    objective: Objective, peak: Peak, start: np.ndarray, width: Callable[[], np.ndarray]
+) -> np.ndarray | None:
+    """The best point above the peak with one coordinate moved across its prior, if that is cheap.
+
+    A frequency or a threshold has a narrow true maximum among many shallow ones.
+    """
+    size = len(peak.x)
+    count = min(int(SCAN_SECONDS / (objective.cost.value * max(size, 1))), 1000)
+    if peak.outcome != "maximum" or count < 50 or not 0 < size <= 30:
+        return None
+    places = start + np.multiply.outer(ndtri((np.arange(count) + 0.5) / count), 1.3 * width())
+    points = np.where(np.eye(size, dtype=bool), places[:, None], peak.x).reshape(-1, size)
+    values = objective.values(points)
+    return points[values.argmax()] if values.max() > peak.value + 1e-3 else None

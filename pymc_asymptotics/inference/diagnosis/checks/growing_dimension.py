@@ -1,6 +1,5 @@
 """Every parameter is informed by many observations."""
 
-
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series

@@ -1,6 +1,5 @@
 """The posterior integrates."""
 
-
 import numpy as np
 
 from pymc_asymptotics.findings import Finding

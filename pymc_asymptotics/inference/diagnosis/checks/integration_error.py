@@ -1,6 +1,5 @@
 """The latents are integrated out accurately enough for the estimates to be trusted."""
 
-
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import (

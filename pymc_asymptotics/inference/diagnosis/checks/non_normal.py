@@ -1,6 +1,5 @@
 """The normal approximation's tail probabilities are about right, on PyMC's unconstrained scale."""
 
-
 import numpy as np
 from scipy.special import ndtri
 

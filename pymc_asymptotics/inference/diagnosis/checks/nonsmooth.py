@@ -1,6 +1,5 @@
 """The density is smooth at its mode, and the data's support does not depend on a parameter."""
 
-
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
