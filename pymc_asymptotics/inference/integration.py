@@ -1,19 +1,22 @@
 """The error of integrating the latents out by Laplace's method: measuring it and removing it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.irregular import variables_of
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.latents import is_imputed
 from pymc_asymptotics.numerics.peak import Peak
-from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
+from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.quadrature import NODES, Quadrature
-from pymc_asymptotics.objectives.residual import Tilted, sampled_remainder
+from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
 
 REPORTED = 0.25  # standard errors
+# Estimated seconds for a first look at the remainder, and for mapping one that is not slight.
+GLANCE, SURVEY = 0.06, 0.6
+SLIGHT = 0.15  # standard deviations
 
 
 def is_exact(problem: Problem) -> bool:
@@ -23,6 +26,8 @@ def is_exact(problem: Problem) -> bool:
 def method_of(problem: Problem) -> str:
     if isinstance(problem.objective, Quadrature):
         return "adaptive quadrature"
+    if not problem.density.latents:
+        return "leaving missing responses out" if problem.density.omitted else "enumeration"
     return "an exact Gaussian integral" if is_exact(problem) else "Laplace's method"
 
 
@@ -49,8 +54,28 @@ def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.n
 
 def refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]]:
     """The fit by quadrature if Laplace's error matters and can be removed; else the finding."""
+    problem, peak, findings = _refined(problem, peak)
+    if missing := [name for name in problem.state if is_imputed(problem.snapshot, name)]:
+        findings.append(_filled_in(missing))
+    return problem, peak, findings
+
+
+def _filled_in(names: list[str]) -> Finding:
+    return Finding(
+        "integration_error",
+        tuple(names),
+        f"The missing discrete values in {listing(names)} were set to their most likely state, not "
+        "summed over, so the fit treats them as known.",
+        "Use `pma.laplace`, which sums over them, or write their rows as a `pm.Mixture`.",
+    )
+
+
+def _refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]]:
     if is_exact(problem):
         return problem, peak, []
+    # With nothing to estimate, the integral itself is the answer.
+    if not len(peak.x) and (better := by_quadrature(problem, peak)):
+        return better, better.peak(), []
     shift = integration_shift(problem, peak.x, peak.root)
     if peak.outcome == "maximum" and np.abs(shift).max(initial=0) < REPORTED:
         return problem, peak, []
@@ -77,27 +102,45 @@ def corrected_target(
     problem: Problem, peak: Peak, normal: Normal, rng: np.random.Generator
 ) -> tuple[Problem, Peak, float]:
     """A problem whose objective is the true marginal posterior, its mode, and the error left."""
-    if is_exact(problem) or not len(peak.x):
+    if is_exact(problem):
         return problem, peak, 0.0
     if better := by_quadrature(problem, peak):
         return better, better.peak(), 0.0
-    marginal, travelled = problem.objective, np.zeros(len(peak.x))
-    each = marginal.conditional.seconds
-    samples, count = (
-        int(np.clip(0.25 / (8 * each), 48, 1500)),
-        int(min(0.2 / (4 * each * len(peak.x)), 64)),
-    )
-    for _ in range(4):
-        centre = replace(normal, mean=normal.place(travelled))
-        spread = rng.standard_normal((count // 2, len(peak.x)))
-        points = centre.place(np.vstack([spread, -spread])) if count >= 16 else centre.mean[None]
-        remainder = sampled_remainder(marginal, points, normal.root, rng, samples)
-        step = remainder.slope + marginal.gradients(centre.mean)[1] @ normal.root
-        if np.abs(step).max() < 1:
+    marginal, start = problem.objective, normal
+    seconds, moves = GLANCE, 3
+    for _ in range(5):
+        remainder = _survey(marginal, normal, rng, seconds, moves)
+        if not len(remainder.points):
+            return problem, peak, np.inf
+        tilted = problem.variant(Tilted(marginal, normal, remainder), peak)
+        peak, surveyed = tilted.peak(), normal
+        if not peak.regular:
+            return tilted, peak, float(np.abs(remainder.slope).max())
+        normal = Normal.at_mode(peak.x, peak.root, peak.value)
+        step = np.linalg.norm(surveyed.whiten(peak.x))
+        size = np.sqrt(np.square(remainder.slopes).mean(0)).max(initial=0)
+        noise = 2 * remainder.noise.max(initial=0)
+        enough = seconds > SURVEY or (seconds == SURVEY and noise < 0.06) or size < SLIGHT
+        if step < 1 and enough:
             break
-        travelled += step / max(np.abs(step).max() / 4, 1)
-    tilted = problem.variant(Tilted(marginal, centre, remainder), peak)
-    error = np.hypot(
-        remainder.noise.max(), 0.05 * np.abs(travelled + step).max() + 0.1 * np.abs(step).max()
-    )
-    return tilted, tilted.peak(), float(error)
+        if step < 2:
+            seconds, moves = SURVEY * (4 if seconds >= SURVEY else 1), 6
+    # From a single point the remainder's curvature is unknown; it grows with the slope.
+    unseen = 0.05 * np.linalg.norm(start.whiten(peak.x)) * (len(remainder.points) == 1)
+    error = np.hypot(noise, unseen + 0.1 * step)
+    return tilted, peak, float(error)
+
+
+def _survey(
+    marginal: Marginal, normal: Normal, rng: np.random.Generator, seconds: float, moves: int
+) -> Remainder:
+    """The remainder at as many points of the normal's bulk as `seconds` buys, or at its centre."""
+    size, conditional = marginal.size, marginal.conditional
+    sample = 8 * conditional.slope.seconds + (size + 1) * conditional.value.seconds
+    samples = int(np.clip(seconds / (2 * sample), 8 * moves, 10_000 * seconds + 600))
+    count = int(min(seconds / (2 * (size + 1) * marginal.cost.value), samples / moves, 600))
+    z = np.zeros((1, size))
+    if count >= 16 and size:
+        z = balanced_normal(rng, count // 2, size)
+        z = 1.2 * np.stack([z, -z], 1).reshape(-1, size)
+    return sampled_remainder(marginal, normal.place(z), normal.root, rng, samples, moves)

@@ -101,7 +101,8 @@ def score_root(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any
         raise ModelError(
             f"A sandwich covariance needs more independent units than parameters, and "
             f"{', '.join(map(repr, problem.density.data_names))} gives {units} for {size}. A time "
-            "series, a Gaussian process or crossed effects make one unit. Use `covariance='observed'`."
+            "series, a Gaussian process or crossed effects make one unit. Use "
+            "`covariance='observed'`."
         )
     if units < FEW_UNITS:
         warn(

@@ -31,6 +31,11 @@ MULTIPLYING = {"Mul", "Dot", "TrueDiv", "SolveTriangular", "Solve", "Einsum", "S
 MANY = 8  # elements from which a doubtful vector is taken for a random effect
 
 
+def is_imputed(snapshot: Snapshot, name: str) -> bool:
+    stem = name.removesuffix("_unobserved")
+    return stem != name and f"{stem}_observed" in snapshot.observed
+
+
 class Structure:
     """Who depends on whom."""
 
@@ -66,8 +71,7 @@ class Structure:
         return any(name in own for own in self.parents.values())
 
     def is_imputed(self, name: str) -> bool:
-        stem = name.removesuffix("_unobserved")
-        return stem != name and f"{stem}_observed" in self.snapshot.observed
+        return is_imputed(self.snapshot, name)
 
     @cached_property
     def context(self) -> Context:
@@ -118,6 +122,8 @@ def _learned_from(structure: Structure, name: str) -> set[str]:
     """The free parents of a centred effect, other than bounds and the noise's own scale."""
     snapshot = structure.snapshot
     family, parents = snapshot.family(name), structure.parents[name]
+    if family == "Flat":
+        return _learned_in_potentials(structure, name)
     if family.startswith("Truncated") and parents:
         parents = structure.sources(without_labels(snapshot.arguments(name)[:-2]))
     parents = {parent for parent in parents if not snapshot.is_discrete(parent)}
@@ -126,6 +132,16 @@ def _learned_from(structure: Structure, name: str) -> set[str]:
     if family in BOUNDS_ONLY or (conjugate and not _is_indexed(structure, name)):
         return set()
     return parents
+
+
+def _learned_in_potentials(structure: Structure, name: str) -> set[str]:
+    """The parents of a flat vector whose real prior is a potential: those that no datum sees."""
+    snapshot, parents = structure.snapshot, structure.parents
+    seen = {parent for observed in snapshot.observed for parent in parents[observed]}
+    if name not in seen or snapshot.size(name) < MANY:
+        return set()
+    priors = [parents[n] for n in snapshot.potentials if name in parents[n]]
+    return {parent for own in priors for parent in own - seen if not snapshot.is_discrete(parent)}
 
 
 def _is_indexed(structure: Structure, name: str) -> bool:
@@ -138,7 +154,8 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
     snapshot = structure.snapshot
     if structure.parents[name] or snapshot.family(name) not in SYMMETRIC:
         return {}
-    if snapshot.family(name) == "Flat" and not snapshot.potentials:
+    own_prior = {n for n in snapshot.potentials if structure.parents[n] == {name}}
+    if snapshot.family(name) == "Flat" and not own_prior:
         return {}
     if np.any(snapshot.start[name]) and snapshot.family(name) == "Normal":
         [mean] = structure.context.trace(structure.arguments[name][-2:-1]).outputs
@@ -146,7 +163,8 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
             return {}
     raw, products = {snapshot.values[name]}, {}
     regressed: set[Variable] = set()
-    for node in structure.nodes:
+    ends = [g for n, graphs in structure.arguments.items() if n not in own_prior for g in graphs]
+    for node in toposort(ends) if own_prior else structure.nodes:
         if not (own := [v for v in value_inputs(node) if v in raw]):
             continue
         others = [v for v in value_inputs(node) if v not in raw and structure.sources([v]) - {name}]
@@ -160,10 +178,6 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
             raw.update(node.outputs)
             if kind == "Dot" or regressed.intersection(own):
                 regressed.update(node.outputs)
-    own_prior = {n for n in snapshot.potentials if structure.parents[n] == {name}}
-    ends = [
-        g for owner, graphs in structure.arguments.items() if owner not in own_prior for g in graphs
-    ]
     return {} if raw.intersection(ends) else products
 
 

@@ -23,7 +23,7 @@ class TooMuchFillError(Exception):
 
 
 class Level:
-    """Pivots `nodes`. Edge e joins `nodes[owner[e]]` to `neighbour[e]`, and is kept at `slot[e]`."""
+    """Pivots `nodes`. Edge e, kept at `slot[e]`, joins `nodes[owner[e]]` to `neighbour[e]`."""
 
     def __init__(
         self, nodes: np.ndarray, owner: np.ndarray, neighbour: np.ndarray, slot: np.ndarray

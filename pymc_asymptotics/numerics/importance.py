@@ -76,7 +76,7 @@ class Pool:
         return Pool(self.proposal, points, np.concatenate([self.log_weights, more.log_weights]))
 
     def refitted(self) -> Proposal:
-        """The proposal with this pool's moments, tempered where a few points have all the weight."""
+        """The proposal with this pool's moments, tempered if a few points have all the weight."""
         log_weights, size = self.log_weights, self.points.shape[1]
         for _ in range(12):
             if effective_size(log_weights) > min(30 + 3 * size, len(log_weights) / 4):

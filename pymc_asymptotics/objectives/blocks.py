@@ -1,7 +1,7 @@
 """The independent blocks into which the latents, and the terms that mention them, fall."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -20,10 +20,8 @@ class Blocks:
     def __init__(self, conditional: Conditional, terms: Mapping[tuple[str, str], Variable]) -> None:
         from scipy.sparse.csgraph import connected_components
 
-        self.conditional, self.terms = (
-            conditional,
-            {key: term.ravel() for key, term in terms.items()},
-        )
+        self.conditional = conditional
+        self.terms = {key: term.ravel() for key, term in terms.items()}
         context, size = conditional.context, conditional.size
         self.program = context.program(list(self.terms.values()))
         schedule = self.program.schedule
@@ -38,7 +36,8 @@ class Blocks:
                     first[rows] = columns
                 links.append(np.array([first[rows], columns]))
             firsts.append(first)
-        graph = pattern_of(*np.hstack(links), (size, size))
+        ends = np.hstack(links)
+        graph = pattern_of(ends[0], ends[1], (size, size))
         self.count, self.of_latent = connected_components(graph, directed=False)
         numbers = np.append(self.of_latent, self.count)
         self.of_term = dict(zip(terms, (numbers[first] for first in firsts), strict=True))
@@ -52,7 +51,8 @@ class Blocks:
 
     def totals(self, terms: list[np.ndarray]) -> np.ndarray:
         """Each block's log-density, from the program's results."""
-        return sum(add(term) for add, term in zip(self._by_term, terms, strict=True))[..., :-1]
+        sums = (add(term) for add, term in zip(self._by_term, terms, strict=True))
+        return reduce(np.add, sums)[..., :-1]
 
     @cached_property
     def weighted_slope(self) -> Program:

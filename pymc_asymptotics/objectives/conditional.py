@@ -97,7 +97,8 @@ class Conditional:
         self._slope = gradient(logp, u)
         self.inner = curvature.context.program([logp, self._slope, curvature.product], True)
         position = list(context.examples).index(u)
-        self.gaussian = not len(dependencies(self.inner.schedule, [position])[2].columns())
+        constant = not len(dependencies(self.inner.schedule, [position])[2].columns())
+        self.gaussian = constant and not self._has_seams()
         self._diagonal = np.flatnonzero(self.gram.rows == self.gram.columns)
         self._fixed_side: tuple[np.ndarray, np.ndarray] | None = None
         if not curvature.cutting:
@@ -132,6 +133,18 @@ class Conditional:
             pass
         return Curvature(self.context, self.logp, self.u, cutting=True)
 
+    def _has_seams(self) -> bool:
+        """Is the density pieced together from quadratics, as `abs(u)` or a bound on u makes it?"""
+        *data, theta, u = self.context.examples.values()
+        rng = np.random.default_rng(0)
+        steps = np.multiply.outer([[1], [0], [-1]] * np.array([1, 30]), rng.normal(size=self.size))
+        shaken = theta + 0.01 * rng.normal(size=len(theta))
+        value, slope, _ = self.inner(*data, shaken, u + steps, self.vectors[0])
+        if not np.isfinite(value[1]).all():
+            return False
+        bend = np.abs(slope[0] + slope[2] - 2 * slope[1]).max(-1)
+        return not (np.isfinite(value).all() and np.all(bend <= 1e-6 * np.abs(slope).max((0, 2))))
+
     def _side_varies(self) -> bool:
         schedule = self.curvature.jacobian.program.schedule
         used = {value for step in schedule.steps for value in step.inputs}
@@ -155,7 +168,7 @@ class Conditional:
     def solve(
         self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray], tolerance: float
     ) -> Mode:
-        """Newton's method from the first of `starts` at which the density is finite."""
+        """Newton's method, from the first of `starts` or, if that is far off, from the best."""
         probing = [x[:, None] for x in (*data, theta)]
         run = self.inner.given(*probing)
 
@@ -166,10 +179,6 @@ class Conditional:
 
         u = np.array(np.broadcast_to(starts[0], (len(theta), self.size)))
         value, slope, products = evaluate(u)
-        for start in starts[1:]:
-            if (lost := np.isinf(value)).any():
-                u = np.where(lost[:, None], start, u)
-                value, slope, products = evaluate(u)
         side, pairs = self._side([*probing, u[:, None]])
         live, previous = np.isfinite(value), np.full(len(u), np.inf)
         for iteration in range(100):
@@ -181,9 +190,19 @@ class Conditional:
             guide = factor if concave[live].all() else self._damped(curvature, live & ~concave)
             step = guide.solve(slope)
             decrement = np.vecdot(step, slope)
+            if len(starts) > 1 and not np.all(decrement < 10 + self.size):
+                return self.solve(data, theta, [self._best_of(data, theta, starts)], tolerance)
             live &= (decrement > tolerance) & ((decrement > 1e-6) | (decrement < 0.1 * previous))
             if not live.any():
                 break
+            starts = starts[:1]
+            # A few slow points should not keep the whole batch iterating.
+            waste = (~live).sum() * self.seconds
+            if 2 * live.sum() < len(u) and waste > self.overhead and decrement[live].max() > 1e-2:
+                own = [x[live] if len(x) > 1 else x for x in data]
+                u[live] = self.solve(own, theta[live], [u[live]], tolerance).u
+                (value, slope, products), live = evaluate(u), np.zeros(len(u), bool)
+                continue
             previous, length = decrement, live.astype(float)
             step[~live] = 0
             for _ in range(30):
@@ -199,6 +218,12 @@ class Conditional:
             u, (value, slope, products) = u + length[:, None] * step, trial
         value = np.where(decrement < 1e-3, value, -np.inf)
         return Mode(data, theta, u, value, slope, middle, side, pairs, curvature, factor)
+
+    def _best_of(self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray]) -> np.ndarray:
+        each = np.array([np.broadcast_to(start, (len(theta), self.size)) for start in starts])
+        value, slope, _ = self.inner(*data, theta, each, self.vectors[0])
+        best = np.where(np.isfinite(value + slope.sum(-1)), value, -np.inf).argmax(0)
+        return each[best, np.arange(len(theta))]
 
     def _damped(self, curvature: np.ndarray, needed: np.ndarray) -> Factor:
         """A ridge that gives a way uphill. It steers the search, and never enters a result."""

@@ -52,11 +52,11 @@ class Quadrature(Marginal):
         """The gradient is the conditional mean of the joint density's (Fisher's identity)."""
         gains, shares = self.log_terms(mode)
         shares = np.pad(shares, [(0, 0), (0, 0), (0, 1)], constant_values=1 / len(shares))
-        run, total = self.blocks.weighted_slope.given(*mode.data, mode.theta), 0
+        run = self.blocks.weighted_slope.given(*mode.data, mode.theta)
+        total = np.zeros(mode.theta.shape)
         for piece in self._pieces(mode):
             # A node of no weight may lie where the density is undefined.
             used = shares[piece][..., self.blocks.of_latent] > 1e-200
-            total += run(np.where(used, self._points(mode, piece)[1], mode.u), shares[piece])[
-                1
-            ].sum(0)
+            u = np.where(used, self._points(mode, piece)[1], mode.u)
+            total += run(u, shares[piece])[1].sum(0)
         return np.column_stack([defined(mode.marginal + gains.sum(-1)), total])

@@ -2,20 +2,27 @@
 
 With u = mode + spread(z), the density is exp(r(z) - z.z / 2) times Laplace's value. So the error
 of the log-marginal is log E exp(r), and its gradient is the conditional mean of r's gradient at
-fixed z, which is small and steady even in thousands of dimensions.
+fixed z, which is small and steady even in thousands of dimensions. The error itself is, to first
+order, the conditional mean of z.grad(r) / 2 - r, as raising the density to a power shows.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.elimination import Factor
 from pymc_asymptotics.numerics.hamiltonian import Walkers
-from pymc_asymptotics.numerics.objective import Cost
+from pymc_asymptotics.numerics.objective import Cost, defined
 from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.numerics.surface import fit_surface
 from pymc_asymptotics.objectives.conditional import Conditional, Mode
-from pymc_asymptotics.objectives.marginal import Marginal
+from pymc_asymptotics.objectives.marginal import CLOSE, Marginal
+
+DIFFERENCE = 1e-2  # of a basis vector, which is about one standard error long
 
 
 def residual(conditional: Conditional, mode: Mode, z: np.ndarray) -> np.ndarray:
@@ -40,8 +47,13 @@ def settled_walkers(
         value, slope = run(centre + factor.spread(z))
         return np.where(np.isfinite(value), value, -np.inf), factor.whiten(slope)
 
-    # Starting narrow keeps chains out of stiff tails, where they would stick.
-    walkers, progress = Walkers(gradients, 0.8 * z, step), 0.0
+    # A chain that started up a steep wall would stick there, so such elements are drawn back.
+    walkers, progress = Walkers(gradients, 0.9 * z, step), 0.0
+    for _ in range(6):
+        steep = ~(np.abs(walkers.slopes) < 1.5 * np.abs(walkers.z) + 1.5)
+        if not (steep := steep | np.isinf(walkers.values)[..., None]).any():
+            break
+        walkers = Walkers(gradients, np.where(steep, 0.6, 1) * walkers.z, step)
     for _ in range(6 * moves):
         walkers.move(rng)
         if (progress := progress + walkers.acceptance) >= 0.75 * moves:
@@ -51,11 +63,19 @@ def settled_walkers(
 
 @dataclass(frozen=True)
 class Remainder:
-    """The log-marginal's error, and its slope with that slope's Monte Carlo error, per basis vector."""
+    """The log-marginal's error at some points, and its `slopes` there along each basis vector.
 
-    value: float
-    slope: np.ndarray
+    `noise` is the Monte Carlo error of their average, `slope`.
+    """
+
+    points: np.ndarray
+    values: np.ndarray
+    slopes: np.ndarray
     noise: np.ndarray
+
+    @property
+    def slope(self) -> np.ndarray:
+        return self.slopes.sum(0) / max(len(self.slopes), 1)
 
 
 def sampled_remainder(
@@ -64,63 +84,79 @@ def sampled_remainder(
     basis: np.ndarray,
     rng: np.random.Generator,
     samples: int,
+    moves: int = 3,
 ) -> Remainder:
-    """Averaged over `points`, with about `samples` draws of the latents in all."""
-    conditional, step, rounds = marginal.conditional, 1e-2, 3
-    chains, slopes, values = max(samples // (rounds * len(points)), 1), [], []
+    """From about `samples` draws of the latents in all; each chain warms up for `moves`.
+
+    Points at which the latents have no mode are left out.
+    """
+    conditional, step = marginal.conditional, 0.6
+    chains, slopes, values = max(samples // (moves * len(points)), 1), [], []
     with np.errstate(all="ignore"):
         for mode in marginal.modes(points):
             z = rng.standard_normal((chains, *mode.u.shape))
-            centre, fixed = mode.u, (*mode.data, mode.theta)
-            walkers = settled_walkers(conditional, fixed, centre, mode.factor, z, rng, 3)
-            kept = [walkers.z]
-            for _ in range(rounds - 1):
-                walkers.move(rng)
+            fixed = (*mode.data, mode.theta)
+            walkers = settled_walkers(conditional, fixed, mode.u, mode.factor, z, rng, moves, step)
+            kept, virials = [], []
+            for index in range(moves):
+                if index:
+                    walkers.move(rng)
                 kept.append(walkers.z)
-            here = residual(conditional, mode, posterior := np.concatenate(kept))
-            moved = [marginal.mode(mode.theta + step * vector) for vector in basis.T]
-            slopes.append(
-                [(residual(conditional, m, posterior) - here).ravel() / step for m in moved]
+                virials.append(np.vecdot(walkers.z, walkers.slopes) / 2 - walkers.values)
+            here, step = residual(conditional, mode, posterior := np.stack(kept, 1)), walkers.step
+            moved = (
+                conditional.solve(mode.data, mode.theta + DIFFERENCE * vector, [mode.u], CLOSE)
+                for vector in basis.T
             )
-            # The median keeps a normal draw that fell far down an exponential tail from dominating.
-            values.append((here.mean(0) + np.median(residual(conditional, mode, z), 0)) / 2)
-    each = np.concatenate(slopes, -1).reshape(basis.shape[1], -1)
-    each = each[:, np.isfinite(each).all(0)]
-    noise = each.std(1) * np.sqrt(1.5 / each.shape[1])
-    return Remainder(float(np.nanmean(np.concatenate(values))), each.mean(1), noise)
+            changes = [(residual(conditional, m, posterior) - here).mean(1) for m in moved]
+            slopes.append(np.reshape(changes, (-1, chains, len(mode.u))).T / DIFFERENCE)
+            values.append(np.mean(virials, (0, 1)) + mode.value)
+    value, each = np.concatenate(values), np.concatenate(slopes)
+    usable = np.isfinite(value + each.sum((1, 2)))
+    each, count = each[usable], usable.sum() * chains
+    noise = each.std((0, 1)) / np.sqrt(count - 1) if count > 1 else np.full(basis.shape[1], np.inf)
+    return Remainder(points[usable], value[usable], each.mean(1), noise)
 
 
 class Tilted:
-    """An objective plus a remainder: linear across `normal`'s bulk, and level far outside it."""
+    """An objective plus a smooth fit to its remainder, measured along `normal`'s root."""
 
     def __init__(self, parent: Marginal, normal: Normal, remainder: Remainder) -> None:
-        self.parent, self.normal, self.remainder = parent, normal, remainder
+        self.parent, self.normal = parent, normal
         self.size, self.exact = parent.size, parent.exact
+        z = normal.whiten(remainder.points)
+        self.surface = fit_surface(z, remainder.values, remainder.slopes)
+
+    def _over(self, parent: Marginal) -> Self:
+        other = copy.copy(self)
+        other.parent = parent
+        return other
 
     @property
     def cost(self) -> Cost:
         return self.parent.cost
 
-    def tracking(self) -> "Tilted":
-        return Tilted(self.parent.tracking(), self.normal, self.remainder)
+    def tracking(self) -> Self:
+        return self._over(self.parent.tracking())
 
-    def anchored(self, x: np.ndarray) -> "Tilted":
-        return Tilted(self.parent.anchored(x), self.normal, self.remainder)
+    def anchored(self, x: np.ndarray) -> Self:
+        return self._over(self.parent.anchored(x))
 
-    def rough(self) -> "Tilted":
-        return Tilted(self.parent.rough(), self.normal, self.remainder)
+    def rough(self) -> Self:
+        return self._over(self.parent.rough())
 
     def _tilt(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        z, slope = self.normal.whiten(x), self.remainder.slope
-        gradient = (slope * (np.abs(z) < 5)) @ self.normal.inverse
-        return self.remainder.value + np.clip(z, -5, 5) @ slope, gradient
+        values, slopes = self.surface(self.normal.whiten(x))
+        return values, slopes @ self.normal.inverse
 
     def values(self, x: np.ndarray) -> np.ndarray:
-        return self.parent.values(x) + self._tilt(x)[0]
+        return defined(self.parent.values(x) + self._tilt(x)[0])
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (values, gradients), (extra, slopes) = self.parent.gradients(x), self._tilt(x)
-        return values + extra, gradients + slopes
+        return defined(values + extra), gradients + slopes
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
-        return self.parent.hessian(x, near)
+        changes = along(lambda x: self._tilt(x)[1], x, 1e-4 * self.normal.root.T) / 1e-4
+        bend = self.normal.inverse.T @ changes
+        return self.parent.hessian(x, near) + (bend + bend.T) / 2
