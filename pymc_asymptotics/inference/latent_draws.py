@@ -13,7 +13,13 @@ from pymc_asymptotics.objectives.residual import residual, settled_walkers
 CHEAP = 0.4  # estimated seconds that are not worth saving
 TEST_POINTS = 8
 
-type Piece = tuple[np.ndarray, Mode, np.ndarray]  # parameters, a solution near them, and centres
+# The skew, as the mean's distance from the mode in sds, up to which a normal is good enough, and
+# up to which bending it is.
+NORMAL, BENT = 0.15, 0.35
+BEND_STEP = 0.3
+
+# Parameters, a solution near them, the latents' modes there, and their means less those modes.
+type Piece = tuple[np.ndarray, Mode, np.ndarray, np.ndarray]
 
 
 def draw_latents(
@@ -25,8 +31,8 @@ def draw_latents(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces of `theta`, each with its latents.
 
-    These are normal around the conditional mean; where that is too skewed, or where it costs
-    little, they go on to a few Hamiltonian moves on the exact conditional.
+    These are normal around the conditional mean, or bent to match its skew. Where that is not
+    enough, or where it costs little, they make a few Hamiltonian moves on the exact conditional.
     """
     conditional, marginal = marginal.conditional, marginal.rough()
     with np.errstate(all="ignore"):
@@ -35,9 +41,10 @@ def draw_latents(
             pieces = _from_one_solution(marginal, theta, corrected)
         if pieces is None:
             pieces = (
-                (m.theta, m, m.u + corrected * conditional.skew(m)) for m in marginal.modes(theta)
+                (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
             )
-        refine = corrected and _needs_moves(marginal, theta, rng)
+        departure = _departure(marginal, theta, rng) if corrected else 0
+    cheap = 15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP if departure else False
     step = 0.8
     small = len(theta) * conditional.size < 2e6
     noise, done = balanced_normal(rng, len(theta), conditional.size) if small else None, 0
@@ -45,37 +52,55 @@ def draw_latents(
         with np.errstate(all="ignore"):
             if (piece := next(pieces, None)) is None:
                 return
-            own, mode, centre = piece
+            own, mode, centre, skew = piece
             z = (
                 rng.standard_normal(centre.shape)
                 if noise is None
                 else noise[done : done + len(own)]
             )
-            if refine:
+            centre = centre + skew
+            if departure > (0.03 if cheap else BENT):
                 fixed = (*mode.data, own)
                 walkers = settled_walkers(conditional, fixed, centre, mode.factor, z, rng, 4, step)
                 z, step = walkers.z, walkers.step
+            elif departure > NORMAL:
+                z, centre = z + _bend(conditional, mode, z), centre - skew / 3
             u = centre + mode.factor.spread(z)
         done += len(own)
         advance()
         yield own, u
 
 
+def _skew(marginal: Marginal, mode: Mode, corrected: bool) -> np.ndarray:
+    return marginal.conditional.skew(mode) if corrected else np.zeros(mode.u.shape)
+
+
+def _bend(conditional: Conditional, mode: Mode, z: np.ndarray) -> np.ndarray:
+    """T(z, z) / 6 for third derivatives T, which gives z every third cumulant of the target.
+
+    Its mean is a third of the skew.
+    """
+    near = mode.u + mode.factor.spread(BEND_STEP * z)
+    change = conditional.slope(*mode.data, mode.theta, near)[1] - mode.slope
+    bend = (mode.factor.whiten(change) + BEND_STEP * z) / (3 * BEND_STEP**2)
+    return np.where(np.isfinite(bend), bend, 0)
+
+
 def _spreads(conditional: Conditional, factor: Factor) -> np.ndarray:
     return np.sqrt(factor.inverse()[:, : conditional.size])
 
 
-def _needs_moves(marginal: Marginal, theta: np.ndarray, rng: np.random.Generator) -> bool:
+def _departure(marginal: Marginal, theta: np.ndarray, rng: np.random.Generator) -> float:
+    """How far from normal the latents are: the worst skew, or a typical kurtosis on that scale."""
     conditional = marginal.conditional
     if conditional.gaussian:
-        return False
+        return 0.0
     mode = marginal.mode(theta.mean(0))
     skew = np.abs(conditional.skew(mode) / _spreads(conditional, mode.factor)).max()
     z = rng.standard_normal((6, 1, conditional.size))
     even = (residual(conditional, mode, z) + residual(conditional, mode, -z)) / 2
-    departure = max(skew, 6 * abs(np.median(even)) / conditional.size)
-    cheap = 15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP
-    return bool(departure > (0.03 if cheap else 0.25))
+    departure = np.max([skew, 6 * abs(np.median(even)) / conditional.size])
+    return float(np.nan_to_num(departure, nan=1))
 
 
 def _from_one_solution(
@@ -96,7 +121,7 @@ def _from_one_solution(
         return None
     if not np.abs(miss.mean(0) / sd).max() < 0.15:
         return None
-    centre = mode.u + miss.mean(0) + corrected * conditional.skew(mode)
+    centre, skew = mode.u + miss.mean(0), _skew(marginal, mode, corrected)
     size = max(conditional.slope.chunk, 2**17 // conditional.size, 1)
     pieces = (theta[start : start + size] for start in range(0, len(theta), size))
-    return ((own, mode, centre + (own - middle) @ drift) for own in pieces)
+    return ((own, mode, centre + (own - middle) @ drift, skew) for own in pieces)
