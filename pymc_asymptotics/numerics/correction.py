@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.numerics import emulator
 from pymc_asymptotics.numerics.importance import (
@@ -68,14 +68,9 @@ def correct(
             # In very few dimensions an emulator costs little more, and is exact to all orders.
             if costly and size > 3 and (sample := _shift(objective, normal, rng, draws, tolerance)):
                 return sample
-            if size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4):
-                found = emulator.emulate(values, normal, rng, 2 * tolerance, 150 + 60 * size)
-                if found and (sample := _weigh(found[0], modes, rng, draws, wanted, 1e-5)[0]):
-                    error = float(np.hypot(sample.error, found[1] / 2))
-                    method = "importance sampling of an emulator"
-                    return Sample(
-                        sample.draws, method, sample.log_evidence, error, sample.effective_draws
-                    )
+            dear = size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4)
+            if dear and (sample := _emulated(values, normal, rng, draws, wanted, tolerance)):
+                return sample
         sample, pool = _weigh(values, modes, rng, draws, wanted, cost.value)
         if sample:
             return sample
@@ -105,7 +100,10 @@ def _shift(
     """
     size = objective.size
     margins = normal.root / normal.sd[:, None]
-    z, even, odd, ratios = np.zeros((0, size)), [], [], []
+    z = np.zeros((0, size))
+    even: list[np.ndarray] = []
+    odd: list[np.ndarray] = []
+    ratios: list[float] = []
     while len(z) < 400:
         # Orthogonal directions of a fixed length make the mean exact for a cubic.
         pairs = min(size, 16) if len(z) else min(size, 6)
@@ -146,6 +144,36 @@ def _shift(
     return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
 
 
+def _emulated(
+    target: LogDensity,
+    normal: Normal,
+    rng: np.random.Generator,
+    draws: int,
+    wanted: float,
+    tolerance: float,
+) -> Sample | None:
+    """Draws from an emulator; if that is only rough, they are weighed against the target."""
+    found = emulator.emulate(target, normal, rng, 2 * tolerance, 150 + 60 * len(normal.mean))
+    if found is None:
+        return None
+    spline, error = found
+    if error < 2 * tolerance and (
+        sample := _weigh(spline, [spline.normal], rng, draws, wanted, 1e-5)[0]
+    ):
+        error, method = np.hypot(sample.error, error / 2), "importance sampling of an emulator"
+        return replace(sample, method=method, error=error, pareto_k=np.nan)
+    pool = adapt(spline, [spline.normal], rng, 2000).extended(spline, rng, int(5 * wanted))
+    # Each point is kept with a chance that follows its weight, and makes up for that if it is.
+    chances = np.minimum(0.7 * wanted * softmax(pool.log_weights) + 0.02, 1)
+    kept = np.unique(resample(rng, np.log(chances), int(chances.sum())))
+    points = pool.points[kept]
+    ratios = target(points) - pool.proposal.values(points) - np.log(chances[kept])
+    if effective_size(ratios) < 0.4 * wanted or softmax(ratios).max() > 0.01:
+        return None
+    evidence = float(logsumexp(ratios) - np.log(len(pool.points)))
+    return _resampled(points, *smooth_tail(ratios), evidence, rng, draws)
+
+
 def _weigh(
     target: LogDensity,
     modes: Sequence[Normal],
@@ -173,8 +201,18 @@ def _weigh(
             pool = Pool.draw(target, replace(pool.refitted(), df=3), rng, 2000)
         if last or pool.efficiency < 0.03:
             return None, pool
-    chosen = resample(rng, log_weights, draws)
-    distinct = draws**2 / np.square(np.bincount(chosen)).sum()
+    return _resampled(pool.points, log_weights, shape, pool.log_evidence, rng, draws), pool
+
+
+def _resampled(
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    shape: float,
+    log_evidence: float,
+    rng: np.random.Generator,
+    draws: int,
+) -> Sample:
+    chosen, effective = resample(rng, log_weights, draws), effective_size(log_weights)
+    worth = min(draws**2 / np.square(np.bincount(chosen)).sum(), effective)
     error = 2 / np.sqrt(effective)
-    points, worth = pool.points[chosen], min(distinct, effective)
-    return Sample(points, "importance sampling", pool.log_evidence, error, worth, shape), pool
+    return Sample(points[chosen], "importance sampling", log_evidence, error, worth, shape)
