@@ -13,6 +13,8 @@ from pymc_asymptotics.inference.integration import corrected_target
 from pymc_asymptotics.inference.irregular import peak_findings, require_maximum, variables_of
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.starts import mode_seeds
+from pymc_asymptotics.model.charts import Polar, polar_factors
+from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.correction import Sample, correct
 from pymc_asymptotics.numerics.differences import widths
@@ -48,7 +50,8 @@ def improper(problem: Problem, coordinates: np.ndarray, x: np.ndarray, way: np.n
         names,
         f"The posterior does not integrate: the flat prior on {listing(names)} has infinite mass "
         "in a direction where the likelihood does not fall to zero.",
-        f"Give {listing(names)} a proper prior, such as `pm.Normal` or, for a scale, `pm.HalfNormal`.",
+        f"Give {listing(names)} a proper prior, such as `pm.Normal` or, for a scale, "
+        "`pm.HalfNormal`.",
         {"point": x, "direction": way},
     )
 
@@ -134,6 +137,11 @@ def approximate(
 ) -> Posterior:
     peak = problem.peak(initvals)
     require_proper(problem, peak)
+    if not peak.regular and (polar := _in_polar_chart(problem)) and polar.peak(initvals).regular:
+        posterior = approximate(polar, initvals, rng, draws, advance)
+        theta = problem.density.unconstrain(polar.naturals(posterior.sample.draws))[0]
+        sample = replace(posterior.sample, draws=theta)
+        return Posterior(normal_at(problem, peak), sample, posterior.findings)
     findings = []
     if not peak.isolated or peak.edge.any():
         if flat_priors(problem).any() or peak.outcome == "unbounded":
@@ -153,6 +161,17 @@ def approximate(
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(problem, modes[0])
     return Posterior(normal if peaks[0] is peak else modes[0], sample, findings)
+
+
+def _in_polar_chart(problem: Problem) -> Problem | None:
+    old = problem.density
+    factors = polar_factors(old.snapshot, old.parameters)
+    if all(isinstance(old.chart[name], Polar) for name in factors):
+        return None
+    density = Density(
+        old.snapshot, old.chart | factors, [*old.latents], old.omitted, old.potentials, old.backend
+    )
+    return Problem(density, problem.target, problem.initvals).given(*problem.state.values())
 
 
 def _no_mode(problem: Problem, peak: Peak) -> Finding:

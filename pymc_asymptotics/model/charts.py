@@ -4,7 +4,7 @@ Posteriors use PyMC's own transforms. Maxima can lie on an edge, so they use a c
 edge is one coordinate going to infinity.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,20 +70,59 @@ class NonCentred:
         return -(value**2 + np.log(2 * np.pi)) / 2
 
 
+class Polar:
+    """A packed Cholesky factor, each row by its log length and its direction.
+
+    In PyMC's coordinates a row that may well be short is a funnel, and often has no mode.
+    """
+
+    name = "polar"
+
+    def __init__(self, size: int) -> None:
+        rows, columns = np.tril_indices(int(np.sqrt(2 * size)))
+        self.diagonal = rows == columns
+        self.pivot = np.flatnonzero(self.diagonal)[rows]
+        self.same_row = (rows[:, None] == rows).astype(float)
+
+    def forward(self, value: Variable, *_: Variable) -> Variable:
+        lengths = pt.log(value**2 @ self.same_row) / 2
+        return pt.where(self.diagonal, lengths, pt.arcsinh(value / value[..., self.pivot]))
+
+    def _parts(self, value: Variable) -> tuple[Variable, Variable]:
+        """Each element over its row's diagonal one, and the log of that."""
+        ratios = pt.sinh(value * ~self.diagonal) + self.diagonal
+        return ratios, value[..., self.pivot] - pt.log(ratios**2 @ self.same_row) / 2
+
+    def backward(self, value: Variable, *_: Variable) -> Variable:
+        ratios, log_pivots = self._parts(value)
+        return ratios * pt.exp(log_pivots)
+
+    def log_jac_det(self, value: Variable, *_: Variable) -> Variable:
+        return (self._parts(value)[1] + pt.log(pt.cosh(value * ~self.diagonal))).sum(-1)
+
+
 def posterior_chart(snapshot: Snapshot, latent: Sequence[str]) -> Chart:
     return snapshot.transforms | {name: support_transform(snapshot, name) for name in latent}
+
+
+def polar_factors(snapshot: Snapshot, parameters: Iterable[str]) -> Chart:
+    return {
+        name: Polar(snapshot.shapes[name][-1])
+        for name in parameters
+        if type(snapshot.transforms[name]).__name__ == "CholeskyCovPacked"
+    }
 
 
 def edge_chart(structure: Structure, latent: Sequence[str]) -> Chart:
     snapshot = structure.snapshot
     chart = {name: support_transform(snapshot, name) for name in snapshot.free}
     for name in latent:
-        family = snapshot.family(name)
-        small = family == "MvNormal" and snapshot.shapes[name][-1] <= 10
-        if (family == "Normal" or small) and chart[name] is None:
+        family, shape = snapshot.family(name), snapshot.shapes[name]
+        multivariate = family == "MvNormal" and shape[-1] <= 10
+        if (family == "Normal" or multivariate) and chart[name] is None:
             sources = structure.sources(structure.arguments[name][-1:])
             if sources and sources.isdisjoint(latent) and not is_labelled(snapshot.free[name]):
-                chart[name] = NonCentred(small)
+                chart[name] = NonCentred(multivariate)
     for name, transform in chart.items():
         if name not in latent and not is_labelled(snapshot.free[name]):
             if type(transform).__name__ == "SimplexTransform":
