@@ -2,64 +2,78 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 
 import numpy as np
+import pytensor.tensor as pt
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.latents import Structure
+from pymc_asymptotics.model.snapshot import Snapshot
 
 MAX_STATES = 4096
+ADVICE = "Sum it out with `pm.Mixture` or `pymc_extras.marginalize`, or use `pm.sample`."
+# Where the greatest value is among a distribution's arguments.
+UPPER = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1, "DiscreteUniform": -1}
+
+type Range = tuple[np.ndarray, np.ndarray]
 
 
-def _range(structure: Structure, name: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """The least and greatest value of each element, if these are fixed and finite."""
-    family = structure.snapshot.family(name)
-    arguments = structure.context.trace(structure.arguments[name]).outputs
-    if family in ("Bernoulli", "Categorical"):
-        return np.array(0), np.array(1 if family == "Bernoulli" else arguments[-1].shape[-1] - 1)
-    upper = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1, "DiscreteUniform": -1}.get(
-        family
-    )
-    upper = -1 if family.startswith("Truncated") else upper
-    if (
-        upper is None
-        or not arguments[upper].constant
-        or not np.isfinite(arguments[upper].data).all()
-    ):
-        return None
+def _range(structure: Structure, name: str, earlier: Mapping[str, Range]) -> Range | None:
+    """The least and greatest value of each element, if these are finite."""
+    snapshot, arguments = structure.snapshot, structure.arguments[name]
+    family = snapshot.family(name)
+    if family == "Bernoulli":
+        return np.array(0), np.array(1)
+    if family == "Categorical":
+        return np.array(0), np.array(structure.context.trace(arguments).outputs[-1].shape[-1] - 1)
     if family == "DiscreteUniform" or family.startswith("Truncated"):
-        lower = (
-            np.where(np.isfinite(arguments[-2].data), arguments[-2].data, 0)
-            if arguments[-2].constant
-            else None
+        limits = arguments[-2:]
+    elif family in UPPER:
+        limits = [pt.zeros(()), arguments[UPPER[family]]]
+    else:
+        return None
+    # A limit may be another discrete parameter, as when one change point must follow another.
+    if not (sources := structure.sources(limits)) <= earlier.keys():
+        return None
+    point = {snapshot.values[n]: x for n, x in snapshot.start.items()}
+    if sources:
+        states = _table(snapshot, {source: earlier[source] for source in sorted(sources)})
+        point |= {snapshot.values[n]: x for n, x in zip(sorted(sources), states, strict=True)}
+    lower, upper = structure.context.program(limits)(*point.values())
+    if sources:
+        lower, upper = lower.min(0), upper.max(0)
+    return (np.where(np.isfinite(lower), lower, 0), upper) if np.isfinite(upper).all() else None
+
+
+def _table(snapshot: Snapshot, ranges: Mapping[str, Range]) -> list[np.ndarray]:
+    flat = [
+        [np.broadcast_to(x, snapshot.shapes[name]).ravel().astype(int) for x in limits]
+        for name, limits in ranges.items()
+    ]
+    lower, upper = np.concatenate(flat, axis=1)
+    if np.log(upper - lower + 1).sum() > math.log(MAX_STATES + 0.5):
+        raise ModelError(
+            f"The discrete {listing([repr(name) for name in ranges])} can take more than "
+            f"{MAX_STATES:,} joint states, the most that are enumerated. {ADVICE}"
         )
-        return None if lower is None else (lower, arguments[upper].data)
-    return np.array(0), arguments[upper].data
+    table = np.array([*itertools.product(*map(range, lower, upper + 1))], int)
+    pieces = np.split(table, np.cumsum([snapshot.size(name) for name in ranges])[:-1], axis=1)
+    return [
+        piece.reshape(len(table), *snapshot.shapes[name])
+        for name, piece in zip(ranges, pieces, strict=True)
+    ]
 
 
 def enumerate_states(structure: Structure, names: list[str]) -> list[np.ndarray]:
     """For each variable, its value in every joint state, along a first axis."""
-    snapshot, ranges = structure.snapshot, []
-    advice = "Sum it out with `pm.Mixture` or `pymc_extras.marginalize`, or use `pm.sample`."
+    ranges: dict[str, Range] = {}
     for name in names:
-        if (limits := _range(structure, name)) is None:
+        if (limits := _range(structure, name, ranges)) is None:
             raise ModelError(
                 f"The discrete variable {name!r} has no fixed, finite range, so its states cannot "
-                f"be enumerated. {advice}"
+                f"be enumerated. {ADVICE}"
             )
-        ranges.append(
-            [np.broadcast_to(x, snapshot.shapes[name]).ravel().astype(int) for x in limits]
-        )
-    lower, upper = np.concatenate(ranges, axis=1)
-    if np.log(upper - lower + 1).sum() > math.log(MAX_STATES + 0.5):
-        raise ModelError(
-            f"The discrete {listing([repr(name) for name in names])} can take more than "
-            f"{MAX_STATES:,} joint states, the most that are enumerated. {advice}"
-        )
-    table = np.array([*itertools.product(*map(range, lower, upper + 1))], int)
-    pieces = np.split(table, np.cumsum([snapshot.size(name) for name in names])[:-1], axis=1)
-    return [
-        piece.reshape(len(table), *snapshot.shapes[n])
-        for n, piece in zip(names, pieces, strict=True)
-    ]
+        ranges[name] = limits
+    return _table(structure.snapshot, ranges)
