@@ -14,6 +14,7 @@ from pymc_asymptotics.objectives.quadrature import NODES, Quadrature
 from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
 
 REPORTED = 0.25  # standard errors
+SETTLED = 2e-4  # standard errors by which more nodes may still move a fit
 # Estimated seconds for a first look at the remainder, and for mapping one that is not slight.
 GLANCE, SURVEY = 0.06, 0.6
 SLIGHT = 0.15  # standard deviations
@@ -34,15 +35,30 @@ def method_of(problem: Problem) -> str:
 def by_quadrature(problem: Problem, near: Peak | None) -> Problem | None:
     if problem.blocks.largest not in NODES:
         return None
-    return problem.variant(Quadrature(problem.objective, problem.blocks), near)
+    if near is None or not near.regular:
+        return problem.variant(Quadrature(problem.objective, problem.blocks), near)
+    rule, _ = Quadrature.settled(problem.objective, problem.blocks, near.x, near.root, SETTLED)
+    return problem.variant(rule, near)
+
+
+def _fitted_by_quadrature(problem: Problem, near: Peak) -> Problem | None:
+    """The fit moves towards larger scales, where the integral may need more nodes."""
+    first = by_quadrature(problem, near)
+    if first is None or not first.peak().regular:
+        return first
+    if np.linalg.norm(Normal(first.peak().x, first.peak().root).whiten(near.x)) < 1:
+        return first
+    again = by_quadrature(problem, first.peak())
+    return again if again and again.objective.order > first.objective.order else first
 
 
 def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.ndarray:
     """How far an exact integral would move each natural element, in standard errors."""
     if not root.size:
         return np.zeros(len(problem.element_names))
-    if quadrature := by_quadrature(problem, None):
-        slope = (quadrature.objective.gradients(x)[1] - problem.objective.gradients(x)[1]) @ root
+    if problem.blocks.largest in NODES:
+        exact = Quadrature.settled(problem.objective, problem.blocks, x, root, 0.1)[1]
+        slope = exact - problem.objective.gradients(x)[1] @ root
     else:
         samples = int(np.clip(0.05 / (8 * problem.objective.conditional.seconds), 18, 600))
         slope = sampled_remainder(
@@ -79,7 +95,7 @@ def _refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]
     shift = integration_shift(problem, peak.x, peak.root)
     if peak.outcome == "maximum" and np.abs(shift).max(initial=0) < REPORTED:
         return problem, peak, []
-    if better := by_quadrature(problem, peak):
+    if better := _fitted_by_quadrature(problem, peak):
         return better, better.peak(), []
     return problem, peak, [rough_integral(problem, shift)] if peak.outcome == "maximum" else []
 
@@ -104,7 +120,7 @@ def corrected_target(
     """A problem whose objective is the true marginal posterior, its mode, and the error left."""
     if is_exact(problem):
         return problem, peak, 0.0
-    if better := by_quadrature(problem, peak):
+    if better := _fitted_by_quadrature(problem, peak):
         return better, better.peak(), 0.0
     marginal, start = problem.objective, normal
     seconds, moves = GLANCE, 3

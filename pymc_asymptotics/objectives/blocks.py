@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, reduce
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.graph.context import vector
@@ -58,6 +59,8 @@ class Blocks:
     def weighted_slope(self) -> Program:
         """The gradient in the parameters when each block's terms have a weight, given last."""
         conditional, weights = self.conditional, vector(self.count + 1)
-        total = sum(inner(term, weights[self.of_term[key]]) for key, term in self.terms.items())
+        total = sum(
+            inner(term, weights[pt.constant(self.of_term[key])]) for key, term in self.terms.items()
+        )
         outputs = [conditional.logp, gradient(total, conditional.theta)]
         return conditional.context.taking(weights).program(outputs, derivative=True)

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -10,16 +11,38 @@ from pymc_asymptotics.objectives.blocks import Blocks
 from pymc_asymptotics.objectives.conditional import Mode
 from pymc_asymptotics.objectives.marginal import Marginal
 
-NODES = {1: 25, 2: 11, 3: 6}  # for each dimension, by the size of the largest block
+# Nodes in each dimension, by the size of the largest block: the default, and the choices.
+NODES = {1: 25, 2: 11, 3: 6}
+LADDERS = {1: (5, 9, 15, 25, 50, 100, 200), 2: (4, 7, 11, 20, 32), 3: (3, 4, 6, 9, 13)}
+CHEAP = 0.002  # estimated seconds an integral that are not worth saving
 
 
 class Quadrature(Marginal):
-    def __init__(self, marginal: Marginal, blocks: Blocks) -> None:
+    def __init__(self, marginal: Marginal, blocks: Blocks, order: int | None = None) -> None:
         vars(self).update(vars(marginal))
-        self.blocks = blocks
-        nodes, weights = np.polynomial.hermite_e.hermegauss(NODES[blocks.largest])
+        self.blocks, self.order = blocks, order or NODES[blocks.largest]
+        nodes, weights = np.polynomial.hermite_e.hermegauss(self.order)
         grid = np.array([*itertools.product(range(len(nodes)), repeat=blocks.largest)])
         self._nodes, self._log_weights = nodes[grid], np.log(weights / weights.sum())[grid].sum(1)
+
+    @classmethod
+    def settled(
+        cls, marginal: Marginal, blocks: Blocks, x: np.ndarray, root: np.ndarray, tolerance: float
+    ) -> tuple[Self, np.ndarray]:
+        """The first rule whose slopes along `root` the next confirms at `x`, and those slopes."""
+        usual, ladder = NODES[blocks.largest], LADDERS[blocks.largest]
+        if usual**blocks.largest * blocks.program.seconds < CHEAP:
+            ladder = ladder[ladder.index(usual) :]
+        rule = cls(marginal, blocks, ladder[0])
+        mode = marginal.mode(x)
+        slopes = rule._value_and_gradient(mode)[0, 1:] @ root
+        for order in ladder[1:]:
+            finer = cls(marginal, blocks, order)
+            checked = finer._value_and_gradient(mode)[0, 1:] @ root
+            if not np.abs(checked - slopes).max(initial=0) > tolerance:
+                break
+            rule, slopes = finer, checked
+        return rule, slopes
 
     @property
     def cost(self) -> Cost:
