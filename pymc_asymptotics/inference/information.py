@@ -1,20 +1,23 @@
 """Expected (Fisher) information: by summation or quadrature over the data, else by simulation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import expit, logit
 
+from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.model.density import total
-from pymc_asymptotics.objectives.joint import Joint
 from pymc_asymptotics.objectives.mapping import Outputs
 
 type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of each one's width
 
 MISSING_MASS = 1e-6
 SIMULATION_ERROR = 0.005
+
+# Problems that differ only in their responses share `naturals`, and so these graphs too.
+_TERMS: WeakKeyDictionary[Outputs, Outputs] = WeakKeyDictionary()
 
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
@@ -50,6 +53,11 @@ def expected_information(
         ]
         new = -np.stack(change, 1) @ basis / 2e-3
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
+        if not len(hessians):
+            raise ModelError(
+                "The expected information is undefined: the likelihood of simulated data is not "
+                "smooth here. Use the observed information, or `pma.lr_test`."
+            )
         mean = hessians.mean(0)
         relative = np.linalg.pinv(mean) @ (hessians - mean)
         if np.square(relative).sum(2).mean(0).max() / len(hessians) < SIMULATION_ERROR**2:
@@ -57,35 +65,71 @@ def expected_information(
     return (mean + mean.T) / 2
 
 
+def _last_arguments(problem: Problem, name: str) -> Outputs:
+    """A distribution's last two arguments: (n, p), (mean, covariance) or (lower, upper)."""
+    arguments = [a for a in problem.snapshot.arguments(name) if hasattr(a.type, "dtype")]
+    return problem.outputs(dict(zip("ab", problem.density.express(arguments[-2:]), strict=True)))
+
+
+def _multinomial(problem: Problem, name: str, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    arguments, shape = _last_arguments(problem, name), problem.snapshot.shapes[name]
+    n, p = arguments(x).values()
+    slopes = arguments.split(arguments.slopes((x,), basis.T))["b"]
+    weights = np.sqrt(np.where(p > 0, n[..., None] / p, 0))
+    scores = np.array([np.broadcast_to(slope * weights, shape).ravel() for slope in slopes])
+    return scores @ scores.T
+
+
+def _multivariate_normal(
+    problem: Problem, name: str, x: np.ndarray, basis: np.ndarray
+) -> np.ndarray:
+    """dm' P dm + tr(P dC P dC) / 2 for each row, with P the inverse of the covariance C."""
+    arguments, shape = _last_arguments(problem, name), problem.snapshot.shapes[name]
+    whiten = np.linalg.inv(np.linalg.cholesky(arguments(x)["b"]))
+    repeats = np.prod(shape[:-1]) / np.prod(whiten.shape[:-2])
+    rows = []
+    for direction in basis.T:
+        mean, covariance = arguments.split(arguments.slopes((x,), direction)).values()
+        shift = np.matvec(whiten, np.broadcast_to(mean, shape))
+        rows.append(np.append(shift, whiten @ covariance @ whiten.mT * np.sqrt(repeats / 2)))
+    return np.array(rows) @ np.array(rows).T
+
+
+def _term(problem: Problem, name: str) -> Outputs:
+    """The log-density of each observation, as a function of its value and the parameters."""
+    density = problem.density
+    shared = len(problem.snapshot.observed) == 1  # otherwise the other responses are folded in
+    if not shared or (term := _TERMS.get(problem.naturals)) is None:
+        graphs = {name: flatten([density.term(name)])}
+        term = _TERMS[problem.naturals] = Outputs(problem.context([name]), graphs, density.theta)
+    return term
+
+
 def _one_variable(
     problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray
 ) -> np.ndarray | None:
-    density, snapshot = problem.density, problem.snapshot
-    context = problem.context([name])
-    if snapshot.family(name) == "Multinomial":  # its Hessian is linear in the counts
-        n, p = density.context().program(density.express(snapshot.arguments(name)[-2:]))(x)
-        joint = Joint(context, total([density.term(name)]), density.theta, density.logarithmic)
-        mean = np.broadcast_to(n[..., None] * p, snapshot.shapes[name])
-        return -basis.T @ joint.with_data(mean).hessian(x) @ basis
-    term = Outputs(context, {name: flatten([density.term(name)])}, density.theta)
+    snapshot, size = problem.snapshot, basis.shape[1]
+    closed_forms = {"Multinomial": _multinomial, "MvNormal": _multivariate_normal}
+    if size and (formula := closed_forms.get(snapshot.family(name))):
+        return formula(problem, name, x, basis)
+    term, discrete = _term(problem, name), snapshot.is_discrete(name)
     if term.shapes[name] != (snapshot.size(name),):
         return None
     draws = draws.reshape(len(draws), -1)
-
-    def shaped(y: np.ndarray) -> np.ndarray:
-        return y.reshape(len(y), *snapshot.shapes[name])
-
-    rules = [_counting] if snapshot.is_discrete(name) else [_real, _positive, _unit]
-    for rule in rules:
-        mass, information = np.zeros(draws.shape[1]), np.zeros((basis.shape[1],) * 2)
-        for y, log_width in rule(draws):
-            weights = np.nan_to_num(np.exp(term.flat(shaped(y), x) + log_width), posinf=0)
+    together = max(2**20 // max(size * draws.shape[1], 1), 1)
+    for rule in [_counting(draws)] if discrete else _continuous_rules(problem, name, x, draws):
+        mass, information = np.zeros(draws.shape[1]), np.zeros((size, size))
+        for y, log_width in rule:
+            y = y.reshape(len(y), *snapshot.shapes[name])
+            weights = np.nan_to_num(np.exp(term.flat(y, x) + log_width), posinf=0)
             mass += weights.sum(0)
-            for node in np.flatnonzero(weights.max(1) > 1e-14):
-                scores = term.slopes((shaped(y)[node], x), basis.T) * np.sqrt(weights[node])
-                scores = np.where(weights[node] > 1e-300, scores, 0)
-                information += scores @ scores.T
-            if rule is _counting and mass.min() > 1 - 1e-10:
+            used = np.flatnonzero(weights.max(1) > 1e-14)
+            for start in range(0, len(used), together):
+                nodes = used[start : start + together]
+                scores = term.slopes((y[nodes, None], x), basis.T) * np.sqrt(weights[nodes, None])
+                scores = np.where(weights[nodes, None] > 1e-300, scores, 0)
+                information += (scores @ scores.mT).sum(0)
+            if discrete and mass.min() > 1 - 1e-10:
                 break
         if np.abs(mass - 1).max() < MISSING_MASS and np.isfinite(information).all():
             return information
@@ -102,26 +146,53 @@ def _counting(draws: np.ndarray) -> Iterator[Nodes]:
         yield first + np.arange(start, start + 16)[:, None] * stride, np.log(stride)
 
 
+def _continuous_rules(
+    problem: Problem, name: str, x: np.ndarray, draws: np.ndarray
+) -> Iterator[Iterator[Nodes]]:
+    """One for each support that the draws allow: the real line, positive numbers, proportions."""
+    snapshot = problem.snapshot
+    family = snapshot.family(name)
+    lower, upper = np.full((2, draws.shape[1]), [[-np.inf], [np.inf]])
+    if family == "Censored" or family.startswith("Truncated"):
+        limits = _last_arguments(problem, name)(x).values()
+        lower, upper = (np.broadcast_to(a, snapshot.shapes[name]).ravel() for a in limits)
+    atoms = [end for end in (lower, upper) if family == "Censored" and np.isfinite(end).all()]
+    for low, high in ((-np.inf, np.inf), (0, np.inf), (0, 1)):
+        if low <= draws.min() and draws.max() <= high:
+            yield _quadrature(draws, np.maximum(lower, low), np.minimum(upper, high), atoms)
+
+
 def _quadrature(
-    draws: np.ndarray, back: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    draws: np.ndarray, low: np.ndarray, high: np.ndarray, atoms: list[np.ndarray]
 ) -> Iterator[Nodes]:
     """The trapezoid rule after a sinh substitution, which also reaches heavy tails."""
-    if not np.isfinite(draws).all():
+    below, above = np.isfinite(low).all(), np.isfinite(high).all()
+    if below and above:
+        v = logit((draws - low) / (high - low))
+    else:
+        v = np.log(draws - low) if below else np.log(high - draws) if above else draws
+    if not np.isfinite(v).any():
         return
-    low, centre, high = np.quantile(draws, [0.2, 0.5, 0.8], axis=0)
-    spread, step = (high - low) / 2, 0.1
+    centre, spread = _place(v)
+    step = 0.1
     for t in np.split(np.arange(-160, 160)[:, None] * step, 20):
-        y, log_slope = back(centre + spread * np.sinh(t))
-        yield y, log_slope + np.log(step * spread * np.cosh(t))
+        v, log_width = centre + spread * np.sinh(t), np.log(step * spread * np.cosh(t))
+        if below and above:
+            slope = (high - low) * expit(v) * expit(-v)
+            yield low + (high - low) * expit(v), log_width + np.log(slope)
+        elif below or above:
+            yield low + np.exp(v) if below else high - np.exp(v), log_width + v
+        else:
+            yield v, log_width
+    for atom in atoms:
+        yield atom[None], np.zeros(1)
 
 
-def _real(draws: np.ndarray) -> Iterator[Nodes]:
-    return _quadrature(draws, lambda v: (v, 0 * v))
-
-
-def _positive(draws: np.ndarray) -> Iterator[Nodes]:
-    return _quadrature(np.log(draws), lambda v: (np.exp(v), v))
-
-
-def _unit(draws: np.ndarray) -> Iterator[Nodes]:
-    return _quadrature(logit(draws), lambda v: (expit(v), np.log(expit(v) * expit(-v))))
+def _place(v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's centre and spread; those of all columns where few of its own are finite."""
+    finite, levels = np.isfinite(v), np.array([0.2, 0.5, 0.8])
+    ranks = (levels[:, None] * finite.sum(0)).astype(int)
+    own = np.take_along_axis(np.sort(np.where(finite, v, np.inf), 0), ranks, 0)
+    few = finite.sum(0) < 8
+    low, centre, high = np.where(few, np.quantile(v[finite], levels)[:, None], own)
+    return centre, (high - low) / 2
