@@ -39,7 +39,7 @@ class ChiBarSquare:
 
 
 def project(estimate: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:
-    """The nearest point with no negative element, and its squared distance, in `covariance`'s metric."""
+    """The nearest non-negative point, and its squared distance, in the metric of `covariance`."""
     from scipy.optimize import nnls
 
     whiten = np.linalg.inv(np.linalg.cholesky(covariance))
@@ -48,7 +48,7 @@ def project(estimate: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, f
 
 
 def cone_weights(covariance: np.ndarray) -> tuple[float, ...]:
-    """The chances that 0, 1, ... elements of a projected normal are positive (Shapiro, 1988)."""
+    """The chances that 0, 1, ... elements of a projected normal are positive."""
     sd = np.sqrt(np.diag(covariance))
     correlation, size = covariance / np.outer(sd, sd), len(sd)
     if size == 1:

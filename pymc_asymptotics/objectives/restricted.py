@@ -115,7 +115,7 @@ class Curved:
     def __init__(self, restriction: Restriction, flat: Slice) -> None:
         self.restriction, self.flat, self.parent = restriction, flat, flat.parent
         self.size, self.cost, self.exact = flat.size, flat.cost, flat.exact
-        self._near: np.ndarray | None = None
+        self.parent_hessian: np.ndarray | None = None  # at the last point that had one taken
 
     def over(self, parent: Objective) -> "Curved":
         return Curved(self.restriction, self.flat.over(parent))
@@ -123,22 +123,23 @@ class Curved:
     def lift(self, z: np.ndarray) -> np.ndarray:
         equations, pivots = self.restriction.equations, self.restriction.pivots
         x, width = self.flat.lift(z), equations.width[pivots]
-        residual = equations.values(x)
+        residual, stuck = equations.values(x), np.zeros((*x.shape[:-1], 1), bool)
         for _ in range(40):
             step = -_solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
             size = np.abs(step / (width + 1e-4 * np.abs(x[..., pivots]))).max(-1, keepdims=True)
-            for _ in range(12):
+            going = (size > 1e-7) & ~stuck
+            for _ in range(8):
                 trial = x.copy()
                 trial[..., pivots] += step
                 new = equations.values(trial)
-                worse = ~(np.square(new).sum(-1) <= np.square(residual).sum(-1))[..., None]
-                if not (worse & (size > 1e-7)).any():
+                worse = ~(np.square(new).sum(-1) <= 0.99 * np.square(residual).sum(-1))[..., None]
+                if not (worse & going).any():
                     break
-                step = np.where(worse, step / 3, step)
-            x, residual = trial, new
-            if not (size > 1e-7).any():
+                step = np.where(worse & going, step / 4, step)
+            x, residual, stuck = trial, new, stuck | (worse & going)
+            if not (going & ~stuck).any():
                 break
-        return np.where(size <= 1e-7, x, np.nan)
+        return np.where((size <= 1e-7) & ~stuck, x, np.nan)
 
     def values(self, z: np.ndarray) -> np.ndarray:
         x = self.lift(z)
@@ -167,7 +168,7 @@ class Curved:
             self.restriction.tangent(x),
             self._multipliers(x, self.parent.gradients(x)[1]),
         )
-        self._near = self.parent.hessian(x, self._near)
+        self.parent_hessian = whole = self.parent.hessian(x, self.parent_hessian)
         moving = ~self.restriction.pinned
-        straight = tangent[moving].T @ self._near[np.ix_(moving, moving)] @ tangent[moving]
+        straight = tangent[moving].T @ whole[np.ix_(moving, moving)] @ tangent[moving]
         return straight - self.restriction.equations.bend(x, multipliers, tangent)

@@ -58,33 +58,31 @@ class Refit:
         best = np.where(converged, values, -np.inf).reshape(count, starts).max(1)
         for row in np.flatnonzero(np.isinf(best)):
             objective = on(row)
-            usable = self.starts[np.isfinite(objective.values(self.starts))]
-            peak = maximise(objective, usable[0], self.space) if len(usable) else None
-            best[row] = peak.value if peak and peak.outcome in ("maximum", "escapes") else np.nan
+            tried = np.vstack([self.starts[:2], self.space.neutral])
+            usable = tried[np.isfinite(objective.values(tried))]
+            peaks = (maximise(objective, start, self.space) for start in usable)
+            best[row] = next(
+                (p.value for p in peaks if p.outcome in ("maximum", "escapes")), np.nan
+            )
         return best
 
 
 def unrestricted_refit(
-    problem: Problem, x: np.ndarray, edge: np.ndarray, full: Peak, search: bool
+    problem: Problem, x: np.ndarray, edge: np.ndarray, full: Peak, loose: np.ndarray | None
 ) -> Refit:
-    """From the null's own values; with `search`, also from across what vanishes under it."""
-    space = problem.space
+    """From the null's own values, and from across the `loose` coordinates if there are any."""
+    space, width = problem.space, problem.prior_width
     far = (edge != 0) | (space.logarithmic & (np.abs(x - space.neutral) > 8))
     start = np.where(far, space.neutral + np.sign(x - space.neutral), x)
-    if not search:
-        return Refit(
-            problem, start[None], space, root=full.root if full.regular and not far.any() else None
-        )
-    spread = np.linspace(-1.6, 1.6, SEARCH_STARTS)
-    rng = np.random.default_rng(0)
+    if loose is None:
+        root = full.root if full.regular and not far.any() else None
+        return Refit(problem, start[None], space, root=root)
+    rng, spread = np.random.default_rng(0), np.linspace(-1.6, 1.6, SEARCH_STARTS)
     noise = np.column_stack([rng.permutation(spread) for _ in x])
-    loose = far | (
-        np.abs(
-            problem.objective.values(x + np.diag(problem.prior_width)) - problem.objective.values(x)
-        )
-        < 1e-3
-    )
-    return Refit(problem, start + noise * problem.prior_width * np.where(loose, 1, 0.1), space)
+    # The real data's own fit began at the model's start, so every replicate's does too.
+    starts = np.vstack([problem.start(), start + noise * width * np.where(loose | far, 1, 0.1)])
+    lengths = np.minimum(widths(problem.objective.values, start, 0.5), width)
+    return Refit(problem, starts, space, root=np.diag(lengths))
 
 
 def refits(null: Null) -> tuple[Refit, Refit]:
@@ -94,14 +92,28 @@ def refits(null: Null) -> tuple[Refit, Refit]:
     space = problem.space.only(fit.restriction.free)
     root = fit.peak.root if fit.peak.regular else None
     smaller = Refit(problem, inland(fit.peak, space)[None], space, fit.restriction.on, root)
-    return smaller, unrestricted_refit(
-        problem, fit.x, fit.restriction.edge, null.full, bool(null.vanishing)
-    )
+    loose = None
+    if null.vanishing:
+        moved = problem.objective.values(fit.x + np.diag(problem.prior_width))
+        loose = ~fit.restriction.free | (np.abs(moved - fit.peak.value) < 1e-3)
+    return smaller, unrestricted_refit(problem, fit.x, fit.restriction.edge, null.full, loose)
 
 
 def ratios(smaller: Refit, larger: Refit, data: Data, renamed: Data | None = None) -> np.ndarray:
     gain = 2 * (larger.maxima(renamed or data) - smaller.maxima(data))
     return np.where(gain < NEGLIGIBLE, 0.0, gain)
+
+
+def _responses(problem: Problem) -> Data:
+    """The problem's own, as a batch of one."""
+    inputs, fixed = problem.density.replaceable(), problem.context().fixed
+    return {name: np.asarray(fixed[inputs[name][0]])[None] for name in problem.snapshot.observed}
+
+
+def searched(statistic: float, smaller: Refit, larger: Refit) -> float:
+    """The real data's ratio, after the search that every replicate gets."""
+    data = [_responses(refit.problem) for refit in (smaller, larger)]
+    return float(np.fmax(statistic, ratios(smaller, larger, *data)[0])) if data[0] else statistic
 
 
 def simulated(
@@ -162,6 +174,8 @@ def null_statistics(
             )
             replica = null.on(problem, full)
             replica.restriction, replica.persist = fit.restriction, False
+            if full is not None:
+                replica.full = full  # which spares the Wald test a restricted fit
             values[row] = compute(replica, recipe, rng).value
         except AsymptoticsError:
             continue

@@ -100,8 +100,11 @@ def calibrated(
     if calibration.kind == "bartlett":
         reference = theory()
         factor = usable.mean() / (np.array(reference.weights) @ reference.degrees)
-        p_value = reference.tail(statistic / factor)
-        words = f"{reference}, scaled by a Bartlett factor of {factor:.3g} from {len(usable)} simulations"
+        p_value = reference.tail(statistic / max(factor, 1e-300))
+        words = (
+            f"{reference}, scaled by a Bartlett factor of {factor:.3g} from {len(usable)} "
+            "simulations"
+        )
         findings += [irregularity] if irregularity else []
     else:
         p_value = (1 + np.sum(usable >= statistic * (1 - 1e-7) - 1e-7)) / (1 + len(usable))

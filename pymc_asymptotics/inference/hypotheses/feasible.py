@@ -1,5 +1,9 @@
 """Finding a point at which a hypothesis holds, inside the parameter space or on its edge."""
 
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import qr
 
@@ -22,36 +26,83 @@ def _descend(
     if not equations.count:
         return x, True
     for _ in range(80):
-        slopes, residual = equations.jacobian(x) @ metric, equations.values(x)
+        jacobian, residual = equations.jacobian(x), equations.values(x)
+        slopes = jacobian @ metric
         norms = np.linalg.norm(slopes, axis=1)
         if not np.isfinite(norms + residual).all():
             break
         norms = np.where(norms > 0, norms, 1.0)
         move = np.linalg.lstsq(slopes / norms[:, None], -residual / norms, rcond=1e-9)[0]
         step = metric @ move
-        rounding = 1e-13 * np.abs(equations.jacobian(x)) @ np.abs(x) / norms
+        rounding = 1e-13 * np.abs(jacobian) @ np.abs(x) / norms
         if np.linalg.norm(move) < 1e-9 + rounding.max():
             return x + step, bool(np.all(np.abs(residual / norms) < 1e-6 + 10 * rounding))
         step /= max(np.abs(step[space.logarithmic]).max(initial=0) / 3, 1)
-        trials = x + np.outer(0.5 ** np.arange(20), step)
+        trials = x + np.outer(0.5 ** np.r_[:12, 12:100:3], step)
         sizes = np.nan_to_num(np.linalg.norm(equations.values(trials) / norms, axis=1), nan=np.inf)
         if not sizes.min() < np.linalg.norm(residual / norms):
-            break
+            return x, bool(np.abs(residual / norms).max() < 1e-6)  # as near as rounding allows
         x = trials[sizes.argmin()]
     return x, False
+
+
+def _lengths(equations: Equations, x: np.ndarray) -> np.ndarray:
+    """How much each equation changes over a typical step."""
+    return np.abs(equations.jacobian(x)) @ equations.width
+
+
+def informative(equations: Equations, x: np.ndarray) -> Equations:
+    """Without those that hold everywhere, such as `sum(p) = 1` on a simplex."""
+    steps = np.random.default_rng(0).normal(size=(3, len(x))) * equations.width
+    small = (np.abs(equations.values(x + 0.3 * steps)) < 1e-12).all(0)
+    if small.any():  # rounding error, unlike a quantity in tiny units, does not follow its slope
+        points, step = x + 0.3 * steps, 1e-4 * steps[0]
+        change = equations.values(points + step) - equations.values(points - step)
+        expected = 2 * equations.jacobian(points) @ step
+        small &= ~(np.abs(change - expected) < 0.01 * np.abs(expected)).any(0)
+    return equations.only(np.flatnonzero(~small))
+
+
+def _is_singular(equations: Equations, x: np.ndarray) -> bool:
+    """Is an equation's slope infinite at `x`, or zero there but not beside it?"""
+    beside = x + 1e-5 * equations.width * np.cos(np.arange(len(x)))
+    here = _lengths(equations, x)
+    return bool((~np.isfinite(here) | (here < 1e-3 * _lengths(equations, beside))).any())
+
+
+def _runaway(
+    equations: Equations, start: np.ndarray, found: np.ndarray, metric: np.ndarray, space: Space
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The point and the edge that a descent was heading for, if the equations hold there."""
+    gone = np.minimum(np.abs(found - start), np.abs(found - space.neutral)) > 8
+    edge = np.sign(found - space.neutral).astype(int) * (gone & space.logarithmic)
+    if not edge.any():
+        return None
+    pushed = np.where(edge, space.neutral + FAR * edge, found)
+    limit = _descend(equations, pushed, metric * (edge == 0)[:, None], space)[0]
+    typical = np.abs(equations.values(start)) + _lengths(equations, start)
+    holds = (np.abs(equations.values(limit)) <= 1e-13 * typical).all()
+    return (
+        (limit, edge) if holds and (np.abs(limit - pushed) < 1e-4 * equations.width).all() else None
+    )
 
 
 def _inside(
     equations: Equations, x: np.ndarray, metric: np.ndarray, space: Space
 ) -> np.ndarray | None:
-    rng = np.random.default_rng(0)
+    """A solution off the edges; a singular one only if no other is found."""
+    rng, singular = np.random.default_rng(0), None
     for attempt in range(4):  # a ratio or a product has no slope at a start of zero
         start = x + metric @ rng.standard_normal(metric.shape[1]) * attempt
         found, rested = _descend(equations, start, metric, space)
+        if _runaway(equations, start, found, metric, space):
+            break
         distance = np.minimum(np.abs(found - x), np.abs(found - space.neutral))
         if rested and distance[space.logarithmic].max(initial=0) < 25:
-            return found
-    return None
+            if not _is_singular(equations, found):
+                return found
+            singular = found
+    return singular
 
 
 def _at_edge(
@@ -64,12 +115,10 @@ def _at_edge(
     logs, before = np.flatnonzero(involved & space.logarithmic), abs(equation.values(shaken)[0])
     singles = [side * np.eye(size, dtype=int)[j] for j in logs for side in (-1, 1)]
 
-    def pushed(edge: np.ndarray) -> np.ndarray:
-        return np.where(edge, space.neutral + FAR * edge, x)
+    def pushed(edge: np.ndarray, base: np.ndarray = x) -> np.ndarray:
+        return np.where(edge, space.neutral + FAR * edge, base)
 
-    helpful = [
-        edge for edge in singles if abs(equation.values(pushed(edge) + shaken - x)[0]) < before
-    ]
+    helpful = [edge for edge in singles if abs(equation.values(pushed(edge, shaken))[0]) < before]
     solutions = []
     for edge in [*helpful, *[np.sign(sum(helpful))] * (len(helpful) > 1)]:
         point = _descend(
@@ -90,6 +139,46 @@ def _rank_revealing(matrix: np.ndarray) -> np.ndarray:
     return order[: np.sum(np.abs(np.diag(triangle)) > 1e-8)]
 
 
+def _on_edges(
+    equations: Equations, x: np.ndarray, space: Space, objective: Objective
+) -> tuple[Equations, np.ndarray, np.ndarray, np.ndarray]:
+    """The equations left once the edges are reached, a solution, the edge, and what is pinned."""
+    metric, origin, ordinary = np.diag(equations.width), x, []
+    edge, pinned = np.zeros(len(x), int), np.zeros(len(x), bool)
+    for row in range(equations.count):
+        one = equations.only(np.array([row]))
+        if _inside(one, x, metric, space) is not None:
+            ordinary.append(row)
+            continue
+        base = np.where(edge, x, origin)
+        mirrored = np.where(space.logarithmic, base, np.where(base, -base, equations.width))
+        limit = _at_edge(one, base, space, objective) or _at_edge(one, mirrored, space, objective)
+        if limit is None:
+            which = "One of the equations" if equations.count > 1 else "The hypothesis"
+            raise ImpossibleError(
+                f"{which} holds nowhere in the parameter space. If only a prior's support "
+                "rules the value out, lift it with `pma.wrap(model, bounds=...)`."
+            )
+        point, side, held = limit
+        if (side * edge < 0).any():
+            raise _contradiction()
+        origin = np.where(held | (point != base), point, origin)
+        edge, pinned = edge | side, pinned | held
+    equations = equations.only(np.array(ordinary, int))
+    metric, rest = metric[:, ~pinned], Space(space.logarithmic & ~pinned, space.neutral)
+    if (found := _inside(equations, origin, metric, rest)) is not None:
+        return equations, found, edge, pinned
+    # Equations that each hold inside may hold together only on an edge, as `mu = 0` when ordered.
+    found = _descend(equations, origin, metric, rest)[0]
+    if (joint := _runaway(equations, origin, found, metric, rest)) is None:
+        raise _contradiction()
+    return equations, joint[0], edge | joint[1], pinned | (joint[1] != 0)
+
+
+def _unit_rows(slopes: np.ndarray) -> np.ndarray:
+    return slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+
+
 def restrict(
     equations: Equations,
     x: np.ndarray,
@@ -98,53 +187,57 @@ def restrict(
     root: np.ndarray | None = None,
 ) -> Restriction:
     """The restriction nearest to `x`; `root` says which ways from there cost the least."""
-    size, width = len(x), equations.width
-    edge, pinned = np.zeros(size, int), np.zeros(size, bool)
+    equations, width = informative(equations, x), equations.width
+    edge, pinned = np.zeros(len(x), int), np.zeros(len(x), bool)
     origin = _inside(equations, x, np.diag(width), space)
-    if origin is not None and root is not None:
-        guided, rested = _descend(equations, x, root, space)
-        origin = (
-            guided if rested and objective.values(guided) > objective.values(origin) else origin
-        )
     if origin is None:
-        ordinary, origin = [], x
-        for row in range(equations.count):
-            one = equations.only(np.array([row]))
-            if _inside(one, x, np.diag(width), space) is not None:
-                ordinary.append(row)
-            elif limit := _at_edge(one, np.where(edge, x, origin), space, objective):
-                if (limit[1] * edge < 0).any():
-                    raise _contradiction()
-                origin, edge, pinned = (
-                    np.where(limit[2], limit[0], origin),
-                    edge | limit[1],
-                    pinned | limit[2],
-                )
-            else:
-                which = (
-                    f"Equation {row + 1} of the hypothesis"
-                    if equations.count > 1
-                    else "The hypothesis"
-                )
-                raise ImpossibleError(
-                    f"{which} holds nowhere in the parameter space. If only a prior's support "
-                    "rules the value out, lift it with `pma.wrap(model, bounds=...)`."
-                )
-        equations = equations.only(np.array(ordinary, int))
-        origin = _inside(
-            equations,
-            origin,
-            np.diag(width)[:, ~pinned],
-            Space(space.logarithmic & ~pinned, space.neutral),
+        equations, origin, edge, pinned = _on_edges(equations, x, space, objective)
+    elif root is not None:
+        guided, rested = _descend(equations, x, root, space)
+        if rested and objective.values(guided) > objective.values(origin):
+            origin = origin if _is_singular(equations, guided) else guided
+    if _is_singular(equations, origin):
+        raise ImpossibleError(
+            "An equation has no slope, or an infinite one, where it holds, so the dimensions it "
+            "removes cannot be counted. Write `b = 0` in place of `b**2 = 0` or `abs(b) = 0`."
         )
-        if origin is None:
-            raise _contradiction()
-    slopes = np.where(pinned, 0, equations.jacobian(origin)) * width
-    slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+    slopes = _unit_rows(np.where(pinned, 0, equations.jacobian(origin)) * width)
     rows = np.sort(_rank_revealing(slopes.T))
     # A logarithmic coordinate should stay free if it can, since it may need to reach its edge.
     pivots = _rank_revealing(slopes[rows] * np.where(space.logarithmic, 0.05, 1))
     return Restriction(equations.only(rows[: len(pivots)]), origin, pivots, pinned, edge)
+
+
+def repivoted(restriction: Restriction, x: np.ndarray, hessian: np.ndarray) -> Restriction:
+    """At `x`, solved for the coordinates that move the equations most in a standard error."""
+    equations = restriction.equations
+    lengths = (np.abs(np.nan_to_num(np.diag(hessian))) + equations.width**-2.0) ** -0.5
+    slopes = np.where(restriction.pinned, 0, np.nan_to_num(equations.jacobian(x))) * lengths
+    pivots = _rank_revealing(_unit_rows(slopes))
+    complete = len(pivots) == len(restriction.pivots)
+    return replace(restriction, origin=x, pivots=pivots if complete else restriction.pivots)
+
+
+def other_branches(restriction: Restriction, space: Space) -> Iterator[Restriction]:
+    """Separate pieces of a null such as `a * b = 1`, sought from mirror images of the origin."""
+    equations, origin = restriction.equations, restriction.origin
+    metric = np.diag(equations.width)[:, ~restriction.pinned]
+    signed = ~space.logarithmic & ~restriction.pinned
+
+    def signs(x: np.ndarray) -> bytes:
+        return (equations.jacobian(x)[:, signed] > 0).tobytes()
+
+    seen = {signs(origin)}
+    involved = np.flatnonzero(equations.jacobian(origin).any(0) & signed)
+    for flips in itertools.islice(itertools.product((-1, 1), repeat=len(involved)), 8):
+        start = origin.copy()
+        start[involved] *= np.array(flips, int)
+        if signs(start) in seen:
+            continue
+        found = _inside(equations, start, metric, space)
+        if found is not None and signs(found) not in seen and not _is_singular(equations, found):
+            seen.add(signs(found))
+            yield repivoted(restriction, found, np.zeros((len(found),) * 2))
 
 
 def _contradiction() -> ImpossibleError:

@@ -11,8 +11,8 @@ from pymc_asymptotics.inference.information import exact_information, expected_i
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.objectives.restricted import Equations
 
-SIMULATED_SCORES = 5000
-SMALL = 1e-6  # the t at which an edge's derivatives are taken
+SIMULATED_SCORES = (5000, 20_000)  # the fewest, and the most where they take under a second
+NEARNESS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the t at which an edge's derivatives may be taken
 
 
 class Local:
@@ -26,32 +26,64 @@ class Local:
     def __init__(self, problem: Problem, fit: RestrictedFit) -> None:
         self.problem, self.fit, edge = problem, fit, fit.restriction.edge
         self.kept = fit.everywhere(fit.peak.edge) == 0
-        self.x, self._powers = fit.x.copy(), {}
-        for j in np.flatnonzero(edge):
-            self.x[j], self._powers[j] = self._approach(j, edge[j])
+        self._powers: dict[int, float] = {}
+        self._units = fit.x.copy()
+        for j in map(int, np.flatnonzero(edge)):
+            self._units[j], self._powers[j] = self._approach(j, edge[j])
+        self._small, slope = self._slope_at_edge()
+        self.x = self._inward(self._small)
         self.hessian = problem.objective.hessian(self.x)
         scale = np.sqrt(np.abs(np.diag(self.hessian)))
         lengths = np.where(
             scale > 1e-9 / problem.prior_width, 1 / np.maximum(scale, 1e-300), problem.prior_width
         )
         for j, power in self._powers.items():
-            lengths[j] = -edge[j] / (power * SMALL)
+            lengths[j] = -edge[j] / (power * self._small)
         self.basis = np.diag(lengths)[:, self.kept]
         self.on_edge = (edge != 0)[self.kept]
-        self.score = problem.objective.gradients(self.x)[1][self.kept] * lengths[self.kept]
+        self.score = slope[self.kept] * lengths[self.kept]
 
     def _approach(self, j: int, side: int) -> tuple[float, float]:
-        """Where the likelihood has changed by SMALL times its bend, and the power it changes by."""
+        """Where t is 1, which is where the likelihood has changed by 1/2, and the power."""
         x, neutral = self.fit.x, self.problem.space.neutral[j]
         places = np.arange(x[j], neutral - 8 * side, -0.25 * side)
         points = np.tile(x, (len(places), 1))
         points[:, j] = places
         change = np.abs(self.problem.objective.values(points) - self.fit.peak.value)
-        low, high = (max(int(np.argmax(change > level)), 1) for level in (1e-6, 1e-4))
+        noise = np.clip(30 * change[:8].max(), 1e-6, 1e-3)
+        low, high = (max(int(np.argmax(change > level)), 1) for level in (noise, 30 * noise))
         rate = np.log(change[high] / change[low]) / (0.25 * (high - low)) if high > low else 1.0
         power = 2.0 if rate > 1.5 else 1.0
         unit = places[np.argmax(change > 0.5) if change.max() > 0.5 else -1]
-        return float(unit - side * np.log(SMALL) / power), power
+        return float(unit), power
+
+    def _inward(self, t: float) -> np.ndarray:
+        x = self._units.copy()
+        for j, power in self._powers.items():
+            x[j] -= self.fit.restriction.edge[j] * np.log(t) / power
+        return x
+
+    def _slope_at_edge(self) -> tuple[float, np.ndarray]:
+        """The least t at which rounding spares the slope, and the slope with t's own part removed.
+
+        A density such as Student's loses its digits as its shape nears infinity.
+        """
+        objective, edges, multiples = self.problem.objective, list(self._powers), (1, 2, 3)
+        if not edges:
+            return 1.0, objective.gradients(self.fit.x)[1]
+        found = []
+        for t in NEARNESS:
+            slopes = objective.gradients(np.array([self._inward(k * t) for k in multiples]))[1]
+            first, second, third = (slopes[k - 1, edges] / k for k in multiples)
+            error = np.abs(first - 2 * second + third) / (np.abs(first) + 0.01 * t)
+            rise, bend = slopes[1] - slopes[0], slopes[0] - 2 * slopes[1] + slopes[2]
+            # A vanishing correlation's slope goes as the root of t, and must stay as it is.
+            slopes[0] -= np.where(np.abs(bend) < 0.05 * np.abs(rise), rise, 0)
+            slopes[0, edges] = 2 * first - second
+            found.append((np.nan_to_num(error.max(), nan=np.inf), t, slopes[0]))
+            if error.max() < 1e-4:
+                break
+        return min(found, key=lambda each: each[0])[1:]
 
     @cached_property
     def observed(self) -> np.ndarray:
@@ -70,12 +102,15 @@ class Local:
         moving = np.ix_(self.kept, self.kept)
         information = -basis[self.kept].T @ self.hessian[moving] @ basis[self.kept]
         information[np.ix_(inner, inner)] += chart.bend(self.x, weights, basis[:, inner])
+        here = problem.objective.gradients(self.x)[1][self.kept] @ basis[self.kept]
         for k, j in zip(np.flatnonzero(self.on_edge), self._powers, strict=True):
-            step, moved = 0.01, self.x.copy()
-            moved[j] -= self.fit.restriction.edge[j] * np.log1p(step / SMALL) / self._powers[j]
+            step, moved = max(0.01, self._small), self.x.copy()
+            moved[j] -= (
+                self.fit.restriction.edge[j] * np.log1p(step / self._small) / self._powers[j]
+            )
             score = self.problem.objective.gradients(moved)[1][self.kept] @ basis[self.kept]
-            score[k] /= 1 + step / SMALL
-            information[k] = information[:, k] = (self.score - score) / step
+            score[k] /= 1 + step / self._small
+            information[k] = information[:, k] = (here - score) / step
         return information
 
     @cached_property
@@ -97,8 +132,9 @@ class Local:
             )
         # Beside an edge a simulated Hessian is all noise, but the scores' variance is not.
         size = sum(y.size for y in self.problem.snapshot.observations.values())
-        count, scores = int(np.clip(2e6 // size, 1, SIMULATED_SCORES)), []
-        for _ in range(SIMULATED_SCORES // count):
+        wanted = int(np.clip(1 / self.problem.objective.cost.gradient, *SIMULATED_SCORES))
+        count, scores = int(np.clip(2e6 // size, 1, wanted)), []
+        for _ in range(wanted // count):
             objective = self.problem.resampled.with_data(
                 *self.problem.simulator(self.x, rng, count)
             )

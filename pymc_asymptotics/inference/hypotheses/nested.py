@@ -11,10 +11,13 @@ from pymc_asymptotics.inference.hypotheses.bootstrap import (
     Refit,
     Simulate,
     ratios,
+    searched,
     simulated,
     unrestricted_refit,
 )
-from pymc_asymptotics.inference.hypotheses.null import Null, equations_from, inland, lasting_flat
+from pymc_asymptotics.inference.hypotheses.caveats import SIMULATE
+from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
+from pymc_asymptotics.inference.hypotheses.null import Null, equations_from, inland
 from pymc_asymptotics.inference.integration import by_quadrature, is_exact
 from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.wrap import Maximum, Wrapped
@@ -53,11 +56,8 @@ class Nested:
         return Nested, self.models
 
     @cached_property
-    def embedding(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The smaller fit as a point of the larger model, and the edges that it lies on.
-
-        Variables are matched by name; the others are tried at zero, at one and at their edges.
-        """
+    def _matched(self) -> tuple[np.ndarray, np.ndarray]:
+        """The smaller fit in the larger model's coordinates, by name, and those it lacks."""
         (small, peak, _), (large, _, _) = self.smaller, self.larger
         known = {
             n: x
@@ -67,8 +67,17 @@ class Nested:
         x, missing = large.density.unconstrain(known)[0], np.ones(large.density.size, bool)
         for name in known:
             missing[large.density.parameters[name].span] = False
-        x = np.where(missing, 0.0, np.clip(np.nan_to_num(x), -1e300, 1e300))
-        x = np.where(large.space.logarithmic, np.clip(x, -700, 700), x)
+        x = np.nan_to_num(x)
+        return np.where(large.space.logarithmic, np.clip(x, -700, 700), x), missing
+
+    @cached_property
+    def embedding(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The smaller fit as a point of the larger model, and the edges that it lies on.
+
+        Variables that it lacks are tried at zero, at one and at their edges.
+        """
+        (x, missing), peak, large = self._matched, self.smaller.peak, self.larger.problem
+        x = np.where(missing, 0.0, x)
         tried = np.flatnonzero(missing & large.space.logarithmic)
         if len(tried) > MOST_TRIED:
             return None
@@ -100,7 +109,10 @@ class Nested:
                 "The smaller model fits better than the larger one, so it is not nested in it. "
                 "Pass the smaller model first, or compare the two with `az.compare`."
             )
-        return float(2 * (value - small.value)) if value - small.value > NEGLIGIBLE else 0.0
+        on_same_edge = large.edge.any() and not small.edge.any()
+        ratio = 2 * (value - small.value)
+        ratio = float(ratio) if ratio > (1e-3 if on_same_edge else NEGLIGIBLE) else 0.0
+        return searched(ratio, *self._refits()) if self.irregularity else ratio
 
     @cached_property
     def df(self) -> int:
@@ -135,23 +147,24 @@ class Nested:
             "The smaller model lacks a random effect or a component, or has another family, so it "
             "may lie on the larger one's boundary, where chi-square theory fails."
         )
-        remedy = "Calibrate with `calibration='bootstrap'`, which is the default here."
-        return Finding("boundary", self.models[1].parameters, message, remedy)
+        return Finding("boundary", self.models[1].parameters, message, SIMULATE)
+
+    def _refits(self) -> tuple[Refit, Refit]:
+        (small, peak, _), (large, top, _) = self.smaller, self.larger
+        root = peak.root if peak.regular else None
+        smaller = Refit(small, inland(peak, small.space)[None], small.space, root=root)
+        matched, missing = self._matched
+        loose = missing if self.irregularity else None
+        guess = matched if self.irregularity else inland(top, large.space)
+        x, edge = self.embedding or (guess, 0 * top.edge)
+        return smaller, unrestricted_refit(large, x, edge, top, loose)
 
     def simulate(
         self, simulate: Simulate | None, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        (small, peak, _), (large, top, _) = self.smaller, self.larger
+        small, peak, _ = self.smaller
         data = simulated(small, peak.x, peak.edge, simulate, rng, count)
-        x, edge = self.embedding or (inland(top, large.space), 0 * top.edge)
-        smaller = Refit(
-            small,
-            inland(peak, small.space)[None],
-            small.space,
-            root=peak.root if peak.regular else None,
-        )
-        larger = unrestricted_refit(large, x, edge, top, self.irregularity is not None)
-        return ratios(smaller, larger, data, {self.renaming.get(n, n): y for n, y in data.items()})
+        return ratios(*self._refits(), data, {self.renaming.get(n, n): y for n, y in data.items()})
 
 
 def _same_data(smaller: Wrapped, larger: Wrapped) -> dict[str, str]:
@@ -161,8 +174,8 @@ def _same_data(smaller: Wrapped, larger: Wrapped) -> dict[str, str]:
         same = [other for other, x in theirs.items() if np.array_equal(x, y)]
         if not same:
             raise HypothesisError(
-                f"The two models describe different data: the larger has nothing equal to {name!r}. "
-                "Fit both to the same rows, in the same order."
+                f"The two models describe different data: the larger has nothing equal to "
+                f"{name!r}. Fit both to the same rows, in the same order."
             )
         renaming[name] = name if name in same else same[0]
         del theirs[renaming[name]]

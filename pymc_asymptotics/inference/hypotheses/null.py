@@ -1,5 +1,6 @@
 """A hypothesis in one model on one data set: its restricted fit, and what it removes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,16 +9,29 @@ import numpy as np
 
 from pymc_asymptotics.errors import HypothesisError, ModelError, NoMaximumError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.hypotheses.caveats import (
+    LIFT,
+    SIMULATE,
+    cliffs,
+    few_groups,
+    nuisance_on_edge,
+    one_sided,
+)
 from pymc_asymptotics.inference.hypotheses.expression import MAX_EQUATIONS, equations_of
-from pymc_asymptotics.inference.hypotheses.feasible import at_working_depth, restrict
+from pymc_asymptotics.inference.hypotheses.feasible import (
+    at_working_depth,
+    other_branches,
+    repivoted,
+    restrict,
+)
+from pymc_asymptotics.inference.hypotheses.identification import flat_count, lasting_flat, parked
 from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.starts import scattered
 from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.numerics.newton import Style, climb
 from pymc_asymptotics.numerics.peak import Peak, Space, maximise
-from pymc_asymptotics.objectives.restricted import Equations, Restriction
-
-FEW_GROUPS = 20
+from pymc_asymptotics.objectives.restricted import Curved, Equations, Restriction
 
 
 @dataclass(frozen=True)
@@ -57,45 +71,83 @@ def inland(peak: Peak, space: Space) -> np.ndarray:
     return np.where(peak.edge, space.neutral + 1.5 * peak.edge, peak.x)
 
 
+def _approached(problem: Problem, restriction: Restriction) -> Restriction:
+    """Near a curved null's maximum, in short climbs, since no choice of pivots serves it all."""
+    for _ in range(10):
+        objective, free = restriction.on(problem.objective.tracking()), restriction.free
+        if not isinstance(objective, Curved) or not free.any():
+            break
+        start, logarithmic = restriction.origin[free], problem.space.logarithmic[free]
+        top = climb(objective, start, logarithmic, Style(iterations=3))
+        if not np.isfinite(top.value) or objective.parent_hessian is None:
+            break
+        restriction = repivoted(restriction, objective.lift(top.x), objective.parent_hessian)
+        if top.decrement < 1e-2:
+            break
+    return restriction
+
+
+def _possible(problem: Problem, restriction: Restriction) -> Restriction | None:
+    """With an origin at which the data are possible."""
+    usable = at_working_depth(restriction, problem.space, problem.objective)
+    if usable is None or np.isfinite(problem.objective.values(usable.origin)):
+        return usable
+    objective = usable.on(problem.objective)
+    for z in _other_starts(problem, usable, objective) if usable.free.any() else ():
+        if np.isfinite(objective.values(z)):
+            return usable.moved_to(objective.lift(z))
+    return None
+
+
+def _other_starts(
+    problem: Problem, restriction: Restriction, objective: Any
+) -> Iterator[np.ndarray]:
+    free, space = restriction.free, problem.space
+    yield space.neutral[free]
+    yield from scattered(
+        restriction.origin[free], problem.prior_width[free], space.logarithmic[free], objective
+    )
+
+
 def fit_restricted(
     problem: Problem, restriction: Restriction, persist: bool = True
 ) -> RestrictedFit | None:
     """None if the data are impossible wherever the restriction holds."""
-    usable = at_working_depth(restriction, problem.space, problem.objective)
-    if usable is None:
+    if (usable := _possible(problem, restriction)) is None:
         return None
+    usable = _approached(problem, usable)
     objective, free = usable.on(problem.objective.tracking()), usable.free
-    space, start = problem.space.only(free), usable.origin[free]
-    others = (
-        [space.neutral, *scattered(start, problem.prior_width[free], space.logarithmic, objective)]
-        if free.any() and not np.isfinite(objective.values(start))
-        else []
-    )
-    start = next((z for z in (start, *others) if np.isfinite(objective.values(z))), None)
-    if start is None:
-        return None
-
-    def retries() -> Any:
-        yield space.neutral
-        yield from scattered(start, problem.prior_width[free], space.logarithmic, objective)
-
-    peak = maximise(objective, start, space, retries() if persist else None)
+    space = problem.space.only(free)
+    # On an edge, parameters that vanish make any peak look doubtful, so retries wait for a failure.
+    retries = _other_starts(problem, usable, objective) if persist else None
+    peak = maximise(objective, usable.origin[free], space, None if usable.edge.any() else retries)
+    if usable.edge.any() or peak.flat.size:
+        beside = _beside_edge(problem, usable)[free]
+        peak = parked(objective, peak, space, problem.prior_width[free], beside)
+    if usable.edge.any() and persist and peak.outcome != "maximum":
+        peak = maximise(objective, usable.origin[free], space, retries)
     x = objective.lift(peak.x)
     return RestrictedFit(usable.moved_to(x), peak, x)
 
 
-def lasting_flat(objective: Any, peak: Peak, space: Space) -> np.ndarray:
-    """The flat directions that are not merely the effect of another coordinate being on its edge."""
-    if not peak.edge.any() or not peak.flat.size:
-        return peak.flat
-    steps = 0.1 * peak.flat.T / np.abs(peak.flat.T * peak.scale).max(1, keepdims=True)
-    inside = inland(peak, space)
-    change = np.abs(objective.values(inside + np.array([steps, -steps])) - objective.values(inside))
-    return peak.flat[:, change.max(0) < 1e-7]
+def _beside_edge(problem: Problem, restriction: Restriction) -> np.ndarray:
+    """The off-diagonal coordinates of any Cholesky factor that the null puts on an edge."""
+    density = problem.density
+    flags = np.zeros(density.size, bool)
+    for name in density.owners(restriction.edge):
+        flags[density.parameters[name].span] = "LKJ" in problem.snapshot.family(name)
+    return flags & ~problem.space.logarithmic
+
+
+def _merit(fit: RestrictedFit) -> tuple[bool, float]:
+    return fit.peak.outcome in ("maximum", "escapes"), fit.peak.value
 
 
 class Null:
-    """`full` is the unrestricted fit, or None where it is not needed."""
+    """`full` is the unrestricted fit, or None where it is not needed.
+
+    Replications turn `persist` off, which skips retries and the checks that one data set settles.
+    """
 
     def __init__(
         self, problem: Problem, words: str, equations: Equations, full: Peak | None
@@ -125,17 +177,28 @@ class Null:
 
     @cached_property
     def fit(self) -> RestrictedFit | None:
-        problem, fit = self.problem, fit_restricted(self.problem, self.restriction, self.persist)
-        if fit is not None and fit.peak.outcome == "stalled" and fit.restriction.pivots.size:
-            # The equations may no longer be solvable for the same coordinates.
-            again = restrict(self.equations, fit.x, problem.space, problem.objective)
-            fit = fit_restricted(problem, again, self.persist)
+        problem, restrictions = self.problem, [self.restriction]
+        if self.persist:
+            restrictions += other_branches(self.restriction, problem.space)
+        fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
+        fit = max(filter(None, fits), key=_merit, default=None)
+        if fit is not None and fit.restriction.edge.any() and not self._holds(fit):
+            raise NoMaximumError(
+                f"The likelihood's maximum where {self.words} is at a corner of the parameter "
+                "space. Test the scale that goes to zero there instead."
+            )
         if fit is not None and fit.peak.outcome in ("stalled", "unbounded"):
             raise NoMaximumError(
                 f"The likelihood has no maximum that could be reached where {self.words}. Pass "
                 "`initvals=` to `pma.wrap`, and see what `pma.diagnose` says."
             )
         return fit
+
+    def _holds(self, fit: RestrictedFit) -> bool:
+        """One edge can serve two values: a correlation is 1 or -1 as a Cholesky diagonal is 0."""
+        inside = np.where(fit.restriction.edge, self.problem.space.neutral, fit.x)
+        there, before = np.abs(self.equations.values(np.array([fit.x, inside])))
+        return not np.any((there > before) & (before > 1e-6))
 
     @cached_property
     def full(self) -> Peak:
@@ -173,24 +236,10 @@ class Null:
         problem = self.problem
         if self._full is not None and self.full.outcome == "maximum":
             return lasting_flat(problem.objective, self.full, problem.space).shape[1]
-        # Without a fit, straight ridges show in the Hessian at an ordinary point.
-        x = (
-            problem.start()
-            if self.fit is None or self.fit.peak.outcome != "maximum"
-            else self.fit.x
-        )
-        x = np.where(
-            np.abs(x - problem.space.neutral) * problem.space.logarithmic > 5,
-            problem.space.neutral,
-            x,
-        )
-        hessian = problem.objective.hessian(
-            x + 1e-3 * problem.prior_width * np.cos(np.arange(len(x)))
-        )
-        scale = np.sqrt(np.abs(hessian).max(1)) + 1e-300
-        scale = np.maximum(np.sqrt(np.abs(np.diag(hessian))), 1e-9 * scale)
-        eigenvalues = np.abs(np.linalg.eigvalsh(np.nan_to_num(hessian / np.outer(scale, scale))))
-        return int(np.sum(eigenvalues < (1e-13 if problem.objective.exact else 1e-8)))
+        points = [problem.start()]
+        if self.fit is not None and self.fit.peak.outcome == "maximum":
+            points.insert(0, self.fit.x)
+        return flat_count(problem, points)
 
     @cached_property
     def df(self) -> int:
@@ -204,11 +253,17 @@ class Null:
             )
         return df
 
+    @property
+    def loses_parameters(self) -> bool:
+        """Are there flat directions under the null that the whole model does not have?"""
+        count = self._flat_restricted.shape[1]
+        return count > 0 and count > self._flat_full
+
     @cached_property
     def vanishing(self) -> tuple[str, ...]:
         """The parameters that lose their meaning under the null, other than a correlation."""
         flat, density = self._flat_restricted, self.problem.density
-        if not flat.shape[1] or flat.shape[1] <= self._flat_full:
+        if not self.loses_parameters:
             return ()
         moving = np.abs(flat / self.problem.prior_width[:, None])
         names = density.owners((moving > 1e-4 * moving.max(0)).any(1))
@@ -227,15 +282,17 @@ class Null:
     def irregularity(self) -> Finding | None:
         """Why no chi-square mixture describes the statistic, if none does."""
         problem, density = self.problem, self.problem.density
-        remedy = "Calibrate with `calibration='bootstrap'`, which is the default here."
         if names := self.vanishing:
-            message = f"Under the null, {listing(names)} no longer affects the likelihood, so chi-square theory fails."
-            return Finding("nonidentified", names, message, remedy)
+            message = (
+                f"Under the null the likelihood no longer depends on all of {listing(names)}, so "
+                "chi-square theory fails."
+            )
+            return Finding("nonidentified", names, message, SIMULATE)
         if self._full is not None and (names := density.owners(cliffs(problem, self.full))):
             message = (
                 f"The support of the data depends on {listing(names)}, so chi-square theory fails."
             )
-            return Finding("nonsmooth", names, message, remedy)
+            return Finding("nonsmooth", names, message, SIMULATE)
         return None
 
     def findings(self) -> list[Finding]:
@@ -253,46 +310,11 @@ class Null:
             involved = np.abs(self.equations.jacobian(self.restriction.origin)).sum(0) > 0
             nuisance |= active & ~involved
             if names := density.owners(active & involved):
-                message = f"The estimate of {listing(names)} is at a limit of its range, so the comparison is one-sided."
+                message = (
+                    f"The estimate of {listing(names)} is at a limit of its range, so the "
+                    "comparison is one-sided."
+                )
                 found.append(Finding("boundary", names, message, LIFT))
         if (names := density.owners(nuisance)) and not self.vanishing:
-            message = (
-                f"{listing(names)}, which is not under test, is on the edge of its range, so the "
-                "reference distribution is only approximate."
-            )
-            found.append(
-                Finding("boundary", names, message, "Check with `calibration='bootstrap'`.")
-            )
+            found.append(nuisance_on_edge(names))
         return found + few_groups(problem)
-
-
-LIFT = "If only a prior sets that limit, lift it with `pma.wrap(model, bounds=...)`."
-
-
-def one_sided(names: tuple[str, ...]) -> Finding:
-    message = f"The null puts {listing(names)} on the edge of its range, so the test is one-sided."
-    return Finding("boundary", names, message, LIFT, {"expected": True})
-
-
-def cliffs(problem: Problem, peak: Peak) -> np.ndarray:
-    """The coordinates in which the data become impossible just beyond the peak."""
-    found = np.zeros(len(peak.x), bool)
-    if peak.kink.any() and not problem.density.potentials.constraints:
-        steps = 1e-4 * np.diag(problem.prior_width)[peak.kink]
-        found[peak.kink] = np.isinf(
-            problem.objective.values(peak.x + np.array([steps, -steps]))
-        ).any(0)
-    return found
-
-
-def few_groups(problem: Problem) -> list[Finding]:
-    snapshot = problem.snapshot
-    effects = [name for name in problem.density.latents if not name.endswith("_unobserved")]
-    counts = {name: max(snapshot.shapes[name], default=len(effects)) for name in effects}
-    if not (few := tuple(name for name, count in counts.items() if count < FEW_GROUPS)):
-        return []
-    message = (
-        f"{listing(few)} has only {min(counts.values())} groups, so large-sample theory is rough "
-        "for its scale and for anything that varies only between groups."
-    )
-    return [Finding("few_groups", few, message, "Check with `calibration='bootstrap'`.")]

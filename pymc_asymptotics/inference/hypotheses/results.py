@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from pymc_asymptotics.display.cells import format_number
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
@@ -56,8 +57,9 @@ class HypothesisTest(Displayed):
     def _panel(self) -> Panel:
         details = f" ({self.details})" if self.details else ""
         sentence = (
-            f"Against {self.hypothesis}, the statistic{details} is {format_number(self.statistic)}, "
-            f"which gives {_p(self.p_value)}. The reference is {self.null_distribution}."
+            f"Against {self.hypothesis}, the statistic{details} is "
+            f"{format_number(self.statistic)}, which gives {_p(self.p_value)}. The reference is "
+            f"{self.null_distribution}."
         )
         return Panel(TITLES[self.test], _status(self.findings), sentence, self.findings)
 
@@ -85,9 +87,11 @@ class Hypothesis(Displayed):
     def _panel(self) -> Panel:
         first, p_values = next(iter(self.tests.values())), self.table["p_value"].dropna()
         split = p_values.min() < 0.05 < p_values.max() and p_values.max() > 2 * p_values.min()
-        verdict = f"The {TITLES[first.test].lower().replace('wald', 'Wald')} of {self.hypothesis} gives {_p(first.p_value)}."
+        name = TITLES[first.test].lower().replace("wald", "Wald")
+        verdict = f"The {name} of {self.hypothesis} gives {_p(first.p_value)}."
         if split:
-            verdict += " The tests disagree, a sign that the sample is small; trust the likelihood ratio most."
+            verdict += " The tests disagree, a sign that the sample is small"
+            verdict += "; trust the likelihood ratio most." if "lr" in self.tests else "."
         references = {test.null_distribution: None for test in self.tests.values()}
         notes = [f"Reference: {words}." for words in references]
         notes += [f"{name}: {reason}" for name, reason in self.table["reason"].items() if reason]
@@ -148,7 +152,7 @@ class Profile(Displayed):
             f"{self.target} is estimated at {format_number(self.estimate)}, with a "
             f"{100 * self.ci_prob:g}% profile interval from {lower} to {upper}."
         )
-        reach = np.sqrt(self.cutoff) * self.se
+        reach = ndtri(0.5 + self.ci_prob / 2) * self.se
         wald = " to ".join(format_number(self.estimate + side * reach) for side in (-1, 1))
         facts = (("Wald interval", wald),) if np.isfinite(reach) else ()
         return Panel("Profile likelihood", _status(self.findings), verdict, self.findings, facts)

@@ -7,6 +7,8 @@ import numpy as np
 
 from pymc_asymptotics.errors import HypothesisError, ModelError
 from pymc_asymptotics.inference.estimates import covariance_root
+from pymc_asymptotics.inference.hypotheses.caveats import rises_to_cliff
+from pymc_asymptotics.inference.hypotheses.feasible import informative
 from pymc_asymptotics.inference.hypotheses.local import Local, pseudo_root
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.irregular import doubts, require_maximum
@@ -40,9 +42,17 @@ class Statistic:
 
 def compute(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
     if recipe.test == "lr":
-        value = np.inf if null.fit is None else 2 * (null.full.value - null.fit.peak.value)
-        return Statistic(float(value) if value > NEGLIGIBLE else 0.0)
+        return Statistic(_likelihood_ratio(null))
     return (_wald if recipe.test == "wald" else _score)(null, recipe, rng)
+
+
+def _likelihood_ratio(null: Null) -> float:
+    if null.fit is None:
+        return np.inf
+    value, edge = 2 * (null.full.value - null.fit.peak.value), null.restriction.edge
+    # Two fits on the same edge differ only by how near to it each could be computed.
+    same_edge = edge.any() and (null.full.edge == edge)[edge != 0].all()
+    return float(value) if value > (1e-3 if same_edge else NEGLIGIBLE) else 0.0
 
 
 def _quadratic(vector: np.ndarray, root: np.ndarray) -> float:
@@ -67,6 +77,16 @@ def local_at(null: Null) -> Local:
             "The likelihood is not regular at the restricted fit: it has a kink, or a parameter "
             "vanishes. Use `pma.lr_test`."
         )
+    tested = ~null.fit.restriction.free & ~null.fit.restriction.pinned
+    if (
+        null.persist
+        and not null.problem.density.latents
+        and rises_to_cliff(null.problem, null.fit.x, tested)
+    ):
+        raise ModelError(
+            "The support of the data depends on what is tested, so the score does not have mean "
+            "zero. Use `pma.lr_test`."
+        )
     return Local(null.problem, null.fit)
 
 
@@ -79,12 +99,16 @@ def _wald(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
         )
     peak = null.full
     require_maximum(problem, peak)
-    jacobian = equations.jacobian(peak.x)
-    found = doubts(problem, peak, equations.values, lambda d: d @ jacobian.T)
+    written = informative(null.equations, null.restriction.origin)  # redundant ones included
+    slopes, jacobian = written.jacobian(peak.x), equations.jacobian(peak.x)
+    found = doubts(problem, peak, written.values, lambda d: d @ slopes.T)
+    undefined = ~np.isfinite(equations.values(peak.x) + jacobian.sum(1))
     for flags, reason in (
         (found.on_edge, "its estimate is on the edge of the parameter space"),
         (found.not_identified, "it is not estimable: the likelihood is flat along it"),
         (found.on_kink, "the likelihood has a kink in it"),
+        (undefined, "it is undefined at the estimate"),
+        (np.bool_(null.persist and bool(null.vanishing)), "a parameter vanishes under it"),
     ):
         if flags.any():
             raise HypothesisError(
@@ -108,7 +132,15 @@ def _wald(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
 
 def _score(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
     local = local_at(null)
-    information, kind = local.information(recipe.information, rng)
+    kind = recipe.information
+    if null.loses_parameters:  # a correlation, in which curvature beside the edge means nothing
+        if kind == "observed":
+            raise ModelError(
+                f"The observed information is undefined where {null.words}, since a correlation "
+                "vanishes. Use `information='expected'`."
+            )
+        kind = "expected"
+    information, kind = local.information(kind, rng)
     root = pseudo_root(information)
     step = root @ (local.score @ root)  # one scoring step from the restricted fit
     value = float(local.score @ step)
@@ -125,4 +157,5 @@ def _score(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
         if np.linalg.eigvalsh(covariance).min() < 1e-12:
             raise ModelError(f"The information vanishes where {null.words}. Use `pma.lr_test`.")
         value -= project(step[local.on_edge], covariance)[1]
+        value = value if value > NEGLIGIBLE else 0.0
     return Statistic(max(value, 0.0), f"{kind} information{_sandwich_words(recipe)}", covariance)

@@ -24,7 +24,7 @@ LOOKALIKES = str.maketrans("\u2212\u2013\u00d7\u2018\u2019\u201c\u201d", "--*''\
 
 @dataclass(frozen=True)
 class Node:
-    """`kind` is "number", "name", "call", "negate", "invert" or an operator; `at` is its place in the text."""
+    """A "number", "name", "call", "negate", "invert" or operator, found at position `at`."""
 
     kind: str
     at: int

@@ -1,0 +1,97 @@
+"""Flat directions: those of the whole model, and those that a null opens up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.inference.information import exact_information
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.numerics.objective import Slice
+from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+
+UNCHANGED = 1e-4  # in log-likelihood; an edge is held only near enough to compute
+
+
+def lasting_flat(objective: Any, peak: Peak, space: Space) -> np.ndarray:
+    """The flat directions, less plateaus and those due to another coordinate being on its edge."""
+    flat = peak.flat
+    if flat.size and objective.exact:  # between the middle two observations, as for a median
+        reach = np.multiply.outer([[1, 10, 1e3], [-1, -10, -1e3]], np.maximum(np.abs(peak.x), 1))
+        axes = np.abs(flat.T) > 1e-9 * np.abs(flat).max(0)[:, None]
+        alone = (axes.sum(1) == 1) & ~(axes & space.logarithmic).any(1)
+        values = objective.values(peak.x + reach[:, :, None] * axes[alone])
+        alone[alone] = (np.isfinite(values) & (values < peak.value - 0.1)).any(1).all(0)
+        flat = flat[:, ~alone]
+    if not peak.edge.any() or not flat.size:
+        return flat
+    steps = 0.1 * flat.T / np.abs(flat.T * peak.scale).max(1, keepdims=True)
+    inside = np.where(peak.edge, space.neutral + 1.5 * peak.edge, peak.x)
+    change = np.abs(objective.values(inside + np.array([steps, -steps])) - objective.values(inside))
+    return flat[:, change.max(0) < UNCHANGED / 100]
+
+
+def flat_count(problem: Problem, points: Sequence[np.ndarray]) -> int:
+    """Without a fit: the information's least loss of rank beside any of these points.
+
+    The expected information shows every ridge; the Hessian, its stand-in, only straight ones.
+    """
+    space, width, least = problem.space, problem.prior_width, problem.density.size
+    for x in points:
+        x = np.where(space.logarithmic & (np.abs(x - space.neutral) > 5), space.neutral, x)
+        x = x + 1e-2 * width * np.cos(np.arange(len(x)))
+        try:
+            matrix = exact_information(problem, x, np.diag(width))
+        except ModelError:  # nothing can be drawn at this point
+            matrix = None
+        matrix = problem.objective.hessian(x) if matrix is None else matrix
+        scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-18 * np.abs(matrix).max(1))) + 1e-150
+        sizes = np.abs(np.linalg.eigvalsh(np.nan_to_num(matrix / np.outer(scale, scale))))
+        least = min(least, int(np.sum(sizes < (1e-13 if problem.objective.exact else 1e-8))))
+        if not least:
+            break
+    return least
+
+
+def parked(
+    objective: Any, peak: Peak, space: Space, width: np.ndarray, suspects: np.ndarray
+) -> Peak:
+    """The peak with every coordinate that has no effect held at its neutral value.
+
+    Left alone they drift far off, where neither a simulation nor a score can use them. `suspects`
+    are also tried with the others refitted, since those may make up for them.
+    """
+    size = len(peak.x)
+    trials = np.tile(peak.x, (3, size, 1))
+    trials[:, range(size), range(size)] = space.neutral + np.outer([0, -1, 1], width)
+    idle = (np.abs(objective.values(trials) - peak.value) < UNCHANGED).all(0)
+    x = np.where(idle, space.neutral, peak.x)
+    for j in np.flatnonzero(suspects & ~idle):
+        held = idle | (np.arange(size) == j)
+        start = np.where(held | (peak.edge != 0), space.neutral, x)
+        best = _holding(objective, start, space, held)
+        moved = best.x + 0.02 * width * (np.arange(size) == j)
+        if best.value > peak.value - UNCHANGED < _holding(objective, moved, space, held).value:
+            x, idle = best.x, held
+    if not idle.any():
+        return peak
+    found = _holding(objective, x, space, idle)
+    return found if found.value > peak.value - 10 * UNCHANGED else peak
+
+
+def _holding(objective: Any, x: np.ndarray, space: Space, held: np.ndarray) -> Peak:
+    """The maximum over the other coordinates, with the `held` ones as flat directions."""
+    part = Slice.holding(objective, x, held)
+    peak, lift = maximise(part, x[~held], space.only(~held)), part.basis
+    return Peak(
+        peak.outcome,
+        part.lift(peak.x),
+        peak.value,
+        lift @ peak.hessian @ lift.T,
+        (lift @ peak.edge).astype(int),
+        lift @ peak.kink > 0,
+        np.hstack([lift @ peak.flat, np.eye(len(x))[:, held]]),
+        lift @ peak.root,
+        lift @ peak.direction if peak.direction.size else np.zeros(len(x)),
+    )

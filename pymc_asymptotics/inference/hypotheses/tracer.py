@@ -1,0 +1,237 @@
+"""The profile likelihood of one quantity, and where it crosses a cutoff."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from pymc_asymptotics.errors import NoMaximumError
+from pymc_asymptotics.inference.hypotheses.feasible import ImpossibleError, restrict
+from pymc_asymptotics.inference.hypotheses.null import (
+    fit_restricted,
+    inland,
+)
+from pymc_asymptotics.inference.irregular import doubts, limit_of
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.objectives.restricted import Equations
+
+NEAR_EDGE = 21.0  # on the log scale: closer than this to an edge is the edge
+CURVE_POINTS = 8  # on each side, beyond those that the search visits
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A map of the real line onto the target's range, on which steps cannot leave it."""
+
+    low: float
+    high: float
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).any())
+
+    def value(self, t: float) -> float:
+        if np.isfinite([self.low, self.high]).all():
+            return self.high if t == np.inf else float(self.low + (self.high - self.low) * expit(t))
+        if np.isfinite(self.low):
+            return float(self.low + np.exp(t))
+        return float(self.high - np.exp(-t)) if self.bounded else float(t)
+
+    def position(self, value: float) -> float:
+        if np.isfinite([self.low, self.high]).all():
+            return float(logit((value - self.low) / (self.high - self.low)))
+        if np.isfinite(self.low):
+            return float(np.log(value - self.low))
+        return float(-np.log(self.high - value)) if self.bounded else value
+
+
+def range_of(target: Equations, problem: Problem, x: np.ndarray) -> Scale:
+    """From its values with the coordinates far out: a limit counts if it is reached repeatedly."""
+    rng, logarithmic = np.random.default_rng(0), problem.space.logarithmic
+    signs = rng.choice([-1, 0, 1], (60, len(x)))
+    reaches = [np.where(logarithmic, d, problem.prior_width * 10 ** (d / 40)) for d in (120, 320)]
+    # Coordinates that stay behind are shaken, or the least of a square would look like a limit.
+    shaken = x + 0.01 * problem.prior_width * rng.standard_normal((2, *signs.shape))
+    near, far = target.values(shaken + signs * np.array(reaches)[:, None])[..., 0]
+    ends = []
+    for side in (-1, 1):
+        a, b = (np.nanmax(side * each, initial=-np.inf) for each in (near, far))
+        settled = abs(a - b) < 1e-9 * (b - side * target.values(x)[0]) < np.inf
+        limit = 0.0 if abs(b) < 1e-30 else float(f"{side * b:.14g}")
+        ends.append(limit if settled else side * np.inf)
+    return Scale(*ends)
+
+
+class HigherGroundError(Exception):
+    """A restricted fit has beaten the unrestricted one."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self.x = x
+
+
+class Tracer:
+    """The deviance along the target, each fit starting from the nearest one so far."""
+
+    def __init__(self, problem: Problem, peak: Peak, target: Equations) -> None:
+        self.problem, self.peak, self.target = problem, peak, target
+        start = inland(peak, problem.space)
+        if not np.isfinite(target.values(start) + target.jacobian(start)).all():
+            start = peak.x  # a ratio has no value where the model starts
+        self.scale = range_of(target, problem, start)
+        self.estimate = float(limit_of(target.values, peak)[0])
+        slope = target.jacobian(peak.x)
+        self.se = np.nan
+        if peak.outcome == "escapes":
+            first, second = target.values(peak.x + np.outer([50, 100], peak.direction))[:, 0]
+            if abs(second - self.estimate) > 1e-3 * (
+                abs(self.estimate) + np.abs(slope) @ target.width
+            ):
+                side = np.sign(second - self.estimate)
+                self.estimate = (
+                    second if first == second else (self.scale.low, self.scale.high)[int(side > 0)]
+                )
+        elif not doubts(problem, peak, target.values, lambda d: d @ slope.T).any[0]:
+            self.se = float(np.linalg.norm(slope @ peak.root))
+        self.centre = self.scale.position(float(target.values(peak.x)[0]))
+        self.inland = self.scale.position(float(target.values(start)[0]))
+        if self.scale.bounded:
+            beyond = 700 * np.sign(self.estimate - self.scale.value(self.inland))
+            self.centre = float(self.centre if np.isfinite(self.centre) else beyond)
+        ends = np.array([self.scale.low, self.scale.high])
+        self.at_end = bool((ends == self.estimate).any()) or (
+            self.scale.bounded and np.isnan(self.se) and abs(self.centre - self.inland) > NEAR_EDGE
+        )
+        if self.at_end and self.scale.bounded:
+            self.estimate = float(ends[int(self.centre > self.inland)])
+        self.starts, self.deviances = {self.centre: start}, {self.centre: 0.0}
+
+    @property
+    def unit(self) -> float:
+        """About one standard error, as a step in position."""
+        if np.isfinite(self.se) and self.se > 0:
+            slope = (
+                self.scale.value(self.centre + 1e-5) - self.scale.value(self.centre - 1e-5)
+            ) / 2e-5
+            return self.se / max(slope, self.se) if self.scale.bounded else self.se
+        spread = np.abs(self.target.jacobian(self.starts[self.centre]))[0] @ self.target.width
+        return 1.0 if self.scale.bounded else float(0.05 * max(spread, abs(self.centre)) or 1)
+
+    def deviance(self, t: float) -> float:
+        if t not in self.deviances:
+            problem, peak = self.problem, self.peak
+            start = self.starts[min(self.starts, key=lambda known: abs(known - t))]
+            equation = self.target.minus(self.scale.value(t))
+            try:
+                restriction = restrict(
+                    equation,
+                    start,
+                    problem.space,
+                    problem.objective,
+                    peak.root if peak.regular else None,
+                )
+                fit = fit_restricted(problem, restriction, persist=False)
+                if fit is not None and fit.peak.outcome == "stalled":
+                    fit = fit_restricted(problem, fit.restriction)
+            except ImpossibleError:
+                fit = None
+            if fit is not None and fit.peak.outcome in ("stalled", "unbounded"):
+                if 2 * (peak.value - fit.peak.value) < 50:
+                    raise NoMaximumError(
+                        f"The likelihood has no maximum that could be reached with the target at "
+                        f"{self.scale.value(t):.4g}. See what `pma.diagnose` says."
+                    )
+                fit = None
+            if fit is not None and fit.peak.value > peak.value + 1e-3:
+                raise HigherGroundError(fit.x)
+            self.deviances[t] = (
+                np.inf if fit is None else max(2 * (peak.value - fit.peak.value), 0.0)
+            )
+            if fit is not None and fit.peak.outcome == "maximum":
+                edge = fit.everywhere(fit.peak.edge)
+                self.starts[t] = np.where(edge, problem.space.neutral + 1.5 * edge, fit.x)
+        return self.deviances[t]
+
+    def limit(self, side: int, cutoff: float) -> float:
+        """The position at which the deviance reaches `cutoff`; infinite if it never does."""
+        if self.estimate == (self.scale.low, self.scale.high)[side > 0]:
+            return side * np.inf
+        bounded, height = self.scale.bounded, np.sqrt(cutoff)
+        inner, step, level = self.centre, height * self.unit, 0
+        if bounded and self.at_end:  # the estimate is infinitely far off, so walk from inland
+            outer = inner = self.inland
+            while self.deviance(inner) >= cutoff:
+                outer, inner, step = inner, inner - side * step, 2 * step
+                inner = self.centre if side * (inner - self.centre) < 0 else inner
+            if inner != outer:
+                return self._root(inner, outer, height)
+        for _ in range(40):
+            outer = inner + side * step
+            if bounded and side * (outer - self.inland) > NEAR_EDGE:
+                outer = self.inland + side * NEAR_EDGE
+            if side * (outer - inner) <= 0 or level > 8:
+                break
+            there, here = self.deviance(outer), self.deviance(inner)
+            depth = side * (inner - self.inland)
+            if bounded and depth > 10 and np.isinf(there):  # only rounding keeps it from the edge
+                break
+            if there >= cutoff:
+                return self._root(inner, outer, height)
+            if (
+                bounded
+                and depth > 4
+                and here > 0.01
+                and abs(there - here) < 1e-3 * (cutoff - there)
+            ):
+                break  # it has risen and levelled off
+            level = (level + 1) * (side * (outer - self.inland) > 0 and abs(there - here) < 1e-5)
+            step *= 0.5 if there > cutoff / 2 and inner == self.centre else 2
+            inner, step = outer, min(step, 4) if bounded else step
+        return side * np.inf
+
+    def _root(self, inner: float, outer: float, height: float) -> float:
+        from scipy.optimize import brentq
+
+        def gap(t: float) -> float:
+            return min(np.sqrt(self.deviance(t)), 4 * height) - height
+
+        tolerance = 1e-6 * min(abs(outer - inner), self.unit)
+        root = float(brentq(gap, inner, outer, xtol=tolerance, maxiter=200))
+        return 0.0 if abs(root) < 2 * tolerance else root
+
+    def curve(self, limits: list[float]) -> pd.DataFrame:
+        points = CURVE_POINTS if self.problem.objective.cost.hessian < 0.02 else 3
+        finite = [t for t in limits if np.isfinite(t)]
+        middle = self.scale.value(
+            self.centre
+            if np.isfinite(self.estimate) or not finite
+            else finite[0] + 3 * np.sign(self.centre - finite[0]) * self.unit
+        )
+        reach = max((abs(self.scale.value(t) - middle) for t in finite), default=3 * self.unit)
+        for side, limit in zip((-1, 1), limits, strict=True):
+            span = self.scale.value(limit) - middle if np.isfinite(limit) else side * 2 * reach
+            span = float(
+                np.clip(
+                    1.25 * span,
+                    0.995 * (self.scale.low - middle),
+                    0.995 * (self.scale.high - middle),
+                )
+            )
+            for value in (
+                middle + span * np.arange(1, points + 1) / points
+                if abs(span) > 1e-6 * reach
+                else ()
+            ):
+                try:
+                    self.deviance(self.scale.position(value))
+                except (
+                    NoMaximumError,
+                    HigherGroundError,
+                ):  # beyond the limits, which are already known
+                    break
+        rows = sorted((self.scale.value(t), d) for t, d in self.deviances.items() if np.isfinite(d))
+        table = pd.DataFrame(rows, columns=["value", "deviance"])
+        return table.assign(logp=self.peak.value - table["deviance"] / 2)[
+            ["value", "logp", "deviance"]
+        ]
