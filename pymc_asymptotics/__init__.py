@@ -26,6 +26,7 @@ from pymc_asymptotics.inference.hypotheses import (
     wald_test,
 )
 from pymc_asymptotics.inference.laplace import laplace
+from pymc_asymptotics.inference.studies import NormalityPath, Study, normality_path, study
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 
 __version__ = version("pymc-asymptotics")
@@ -40,9 +41,11 @@ __all__ = [
     "HypothesisTest",
     "ModelError",
     "NoMaximumError",
+    "NormalityPath",
     "OptionError",
     "Profile",
     "Report",
+    "Study",
     "Wrapped",
     "compare",
     "diagnose",
@@ -51,8 +54,10 @@ __all__ = [
     "hypothesis",
     "laplace",
     "lr_test",
+    "normality_path",
     "profile",
     "score_test",
+    "study",
     "wald_test",
     "wrap",
 ]

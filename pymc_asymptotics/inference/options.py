@@ -52,3 +52,11 @@ def names(name: str, value: Any, known: Sequence[str]) -> list[str]:
 def jobs(n_jobs: Any) -> None:
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer | None) or n_jobs == 0:
         raise OptionError(f"`n_jobs` must be a number of processes, or -1 for all, not {n_jobs!r}.")
+
+
+def sizes(values: Any) -> list[int]:
+    """Sample sizes, increasing and without repeats."""
+    found = sorted({count("sizes", value) for value in np.atleast_1d(np.asarray(values, object))})
+    if not found:
+        raise OptionError("`sizes` must list at least one sample size.")
+    return found

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.graph.context import Context
@@ -65,6 +66,9 @@ class Problem:
         self.objective: Any = self._objective(density.context(density.discrete))
         self.simulator = Simulator(density)
         self._swappable: dict[Any, Any] = {}
+        self._reads: dict[tuple[str, ...], set[str]] = {}
+        self._chosen: dict[tuple[str, ...], Outputs] = {}
+        self._own_chosen: dict[tuple[str, ...], Outputs] = {}
         self._start: np.ndarray | None = None
         self._near: np.ndarray | None = None
         self._peak: Peak | None = None
@@ -89,6 +93,7 @@ class Problem:
         """The same problem with another objective, to be maximised from `near`."""
         other = copy.copy(self)
         other.objective, other._peak, other._lock = objective, None, threading.Lock()
+        other._own_chosen = {}
         if near is not None and near.regular:
             other._start, other._near = near.x, near.hessian
         return other
@@ -98,18 +103,51 @@ class Problem:
         other = self.variant(self.objective.with_data(*state), near)
         other.state = dict(zip(self.state, state, strict=True))
         other._swappable = {}
-        for name in ("naturals", "quantities"):
-            vars(other).pop(name, None)
+        vars(other).pop("quantities", None)
         return other
 
-    def observing(self, data: Mapping[str, np.ndarray]) -> "Problem":
+    def observing(self, data: Mapping[str, np.ndarray], near: Peak | None = None) -> "Problem":
         """With other values, of the same shapes, for some observed variables or `pm.Data`."""
-        other = self.variant(self.swappable(tuple(data)).with_data(*data.values()))
-        other._data = data
-        if not data.keys() <= self.snapshot.observed.keys():
-            for name in ("naturals", "quantities"):
-                vars(other).pop(name, None)
+        other = self.variant(self.swappable(tuple(data)).with_data(*data.values()), near)
+        return other._holding(data)
+
+    def rebound(self, data: Mapping[str, np.ndarray]) -> "Problem":
+        """Like `observing`, but traced again with the new data as constants."""
+        other = self.variant(None)._holding(data)
+        inputs, density = self.density.replaceable(), self.density
+        context = density.context(density.discrete)
+        other.objective = self._objective(
+            context.fixing({inputs[n][0]: x for n, x in data.items()})
+        )
+        other._swappable = {}
         return other
+
+    def _holding(self, data: Mapping[str, np.ndarray]) -> "Problem":
+        self._data = {**self._data, **data}
+        for name in ("blocks", "quantities"):
+            vars(self).pop(name, None)
+        if not data.keys() <= self.snapshot.observed.keys():
+            self._swappable = {}
+            self.simulator = Simulator(self.density, self._data)
+            vars(self).pop("prior", None)
+        return self
+
+    def reads_new_data(self, names: tuple[str, ...]) -> bool:
+        """Whether these quantities depend on data that `observing` has replaced."""
+        if names not in self._reads:
+            graphs = [self.density.quantities[name] for name in names]
+            self._reads[names] = {
+                variable.name for variable in ancestors(graphs) if not variable.owner
+            }
+        return not self._reads[names].isdisjoint(self._data)
+
+    def chosen(self, names: tuple[str, ...]) -> Outputs:
+        """Some quantities that are free of the latents, traced once for all variants if possible."""
+        own = self.reads_new_data(names) or self.state
+        cache = self._own_chosen if own else self._chosen
+        if names not in cache:
+            cache[names] = self.outputs({name: self.density.quantities[name] for name in names})
+        return cache[names]
 
     def context(self, varying: Sequence[str] = ()) -> Context:
         held = {self.snapshot.values[name]: x for name, x in self.state.items()}
@@ -156,12 +194,11 @@ class Problem:
     def quantities(self) -> Outputs:
         return self.joint_outputs(self.density.quantities)
 
-    @cached_property
+    @property
     def naturals(self) -> Outputs:
         """The continuous parameters on the natural scale."""
-        return self.outputs(
-            {name: self.density.quantities[name] for name in self.density.parameters}
-        )
+        found = self.chosen(tuple(self.density.parameters))
+        return found if self._data.keys() <= self.snapshot.observed.keys() else copy.copy(found)
 
     @cached_property
     def element_names(self) -> np.ndarray:

@@ -237,7 +237,7 @@ def wrap(
     automatic = isinstance(latent, str) and latent == "auto"
     if not isinstance(model, Wrapped):
         return Wrapped(
-            Snapshot(_pymc_model(model)), latent, prior_potentials, bounds, initvals, backend
+            Snapshot(pymc_model(model)), latent, prior_potentials, bounds, initvals, backend
         )
     if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
         return model
@@ -253,7 +253,7 @@ def wrap(
     )
 
 
-def _pymc_model(model: Any) -> Any:
+def pymc_model(model: Any) -> Any:
     if model is None:
         model = pm.Model.get_context(error_if_none=False)
         if model is None:

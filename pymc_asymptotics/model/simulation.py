@@ -1,5 +1,7 @@
 """New data sets from a fitted model."""
 
+import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +19,12 @@ from pymc_asymptotics.model.snapshot import typed_like
 class Simulator:
     """Redraws the latents and the observations; covariates and missingness stay as they are."""
 
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: Density, data: Mapping[str, np.ndarray] | None = None) -> None:
+        """`data` replaces the snapshot's, by name."""
         self.density, self.snapshot = density, density.snapshot
+        if data:
+            inputs, self.snapshot = density.replaceable(), copy.copy(self.snapshot)
+            self.snapshot.data = self.snapshot.data | {inputs[n][0]: x for n, x in data.items()}
 
     @cached_property
     def obstacle(self) -> str | None:

@@ -164,6 +164,11 @@ class Snapshot:
         pairs = zip(self._deterministics, graphs, strict=True)
         return {name: graph for name, graph in pairs if not generators([graph])}
 
+    def predictors(self) -> set[str]:
+        """The names of the data that the model reads, other than as observations."""
+        graphs = [*self.rvs.values(), *self._potentials.values(), *self._deterministics.values()]
+        return {variable.name for variable in ancestors(graphs) if variable in self.data}
+
     def constant_data(self) -> dict[str, np.ndarray]:
         observed = set(ancestors([self.value_variables[name] for name in self.observed]))
         arrays = {v.name: getattr(v, "data", self.data.get(v)) for v in self._data_variables}

@@ -1,0 +1,122 @@
+"""The scalar quantities that a study follows: their estimates and their marginal posteriors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.graph.pattern import dependencies
+from pymc_asymptotics.inference import options
+from pymc_asymptotics.inference.irregular import doubts, limit_of, require_maximum
+from pymc_asymptotics.inference.posterior import normal_at, require_proper
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.numerics.importance import Pool, adapt, resample
+from pymc_asymptotics.numerics.marginals import NODES, line_segments
+from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+from pymc_asymptotics.objectives.mapping import Outputs
+
+MOST_ELEMENTS = 20  # of a variable that is followed without being asked for
+MOST_ASKED = 300
+
+
+def followed(problem: Problem, var_names: Sequence[str] | None) -> list[str]:
+    """By default the parameters and Deterministics that are small and free of the latents."""
+    density, shapes = problem.density, problem.quantities.shapes
+    mixed = set(density.omitted)
+    if density.latents:
+        patterns = dependencies(problem.quantities.program.schedule, [1])
+        mixed |= {name for name, each in zip(shapes, patterns, strict=True) if len(each.columns())}
+    known = [name for name in shapes if name not in mixed]
+    if var_names is None:
+        rows = set(map(problem.snapshot.size, problem.snapshot.observed)) - {1}
+        sizes = {name: int(np.prod(shapes[name])) for name in known}
+        names = [
+            n
+            for n, size in sizes.items()
+            if 0 < size <= MOST_ELEMENTS and (n in problem.snapshot.free or size not in rows)
+        ]
+    else:
+        names = options.names("var_names", var_names, known)
+    if not 0 < sum(np.prod(shapes[name]) for name in names) <= MOST_ASKED:
+        raise OptionError(
+            f"Choose between 1 and {MOST_ASKED} elements to follow, with `var_names=`."
+        )
+    return names
+
+
+def labels_of(problem: Problem, names: Sequence[str]) -> list[str]:
+    shapes, labels = problem.quantities.shapes, problem.snapshot.labels
+    return [label for name in names for label in labels.elements(name, shapes[name])]
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """`slopes` are each element's derivatives along the columns of the peak's root."""
+
+    value: np.ndarray
+    se: np.ndarray
+    on_edge: np.ndarray
+    slopes: np.ndarray
+
+
+def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
+    require_maximum(problem, peak)
+
+    def slopes(directions: np.ndarray) -> np.ndarray:
+        return outputs.slopes((peak.x,), directions)
+
+    found, value = doubts(problem, peak, outputs.flat, slopes), limit_of(outputs.flat, peak)
+    along = slopes(peak.root.T) if peak.root.size else np.zeros((0, len(value)))
+    se = np.linalg.norm(along, axis=0)
+    return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_edge, along)
+
+
+def weighted_pool(problem: Problem, rng: np.random.Generator, count: int) -> tuple[Pool, Normal]:
+    """Importance draws of the posterior, and a normal with their moments."""
+    peak, target = problem.peak(), problem.objective.rough().values
+    if not peak.regular:
+        require_proper(problem, peak)
+        require_maximum(problem, peak)
+    normal = normal_at(problem, peak)
+    pool = Pool.draw(target, Proposal([normal], 6 + len(peak.x)), rng, count)
+    if pool.efficiency < 0.4:
+        pool = adapt(target, [normal], rng, max(count, 1000))
+        if pool.efficiency < 0.02:
+            raise ModelError(
+                "The posterior is too far from normal for its marginals to be computed."
+            )
+        normal = matched(normal, pool.points, np.exp(pool.log_weights - pool.log_weights.max()))
+    return pool, normal
+
+
+def marginal_segments(
+    problem: Problem,
+    outputs: Outputs,
+    pool: Pool,
+    normal: Normal,
+    rng: np.random.Generator,
+    seconds: float,
+) -> list[tuple[np.ndarray, np.ndarray] | None]:
+    """For each element, from as many lines as `seconds` of work buys; None if it is constant."""
+    slopes, objective = outputs.slopes((normal.mean,), normal.root.T), problem.objective.rough()
+    each = NODES * objective.cost.value + 4e-5
+    count = 1 if objective.size == 1 else int(np.clip(seconds / each, 16, 2000))
+    z = normal.whiten(pool.points[resample(rng, pool.log_weights, count)])
+    found: list[tuple[np.ndarray, np.ndarray] | None] = []
+    for element, slope in enumerate(slopes.T):
+        if not (length := np.linalg.norm(slope)) > 0:
+            found.append(None)
+            continue
+        unit = slope / length
+        feet = normal.place(z - np.outer(z @ unit, unit))
+        found.append(
+            line_segments(
+                objective.values,
+                lambda x, e=element: outputs.flat(x)[..., e],
+                feet,
+                normal.root @ unit,
+            )
+        )
+    return found

@@ -1,0 +1,167 @@
+"""What is recorded of one simulated data set."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_asymptotics.errors import AsymptoticsError, NoMaximumError
+from pymc_asymptotics.inference.discrete import leading_states
+from pymc_asymptotics.inference.hypotheses.calibration import asymptotic
+from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
+from pymc_asymptotics.inference.integration import refined
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.sandwich import data_terms, unit_scores
+from pymc_asymptotics.inference.studies.quantities import (
+    estimates,
+    marginal_segments,
+    weighted_pool,
+)
+from pymc_asymptotics.inference.studies.reuse import Instance
+from pymc_asymptotics.numerics.marginals import MarginalDistribution, from_segments
+from pymc_asymptotics.numerics.peak import Peak
+
+LEVELS = np.linspace(0, 1, 201)
+TESTS = {"lr": Recipe("lr"), "wald": Recipe("wald", "observed"), "score": Recipe("score")}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`truth` and `discrete` have an entry for each element of the variables in `names`."""
+
+    names: tuple[str, ...]
+    truth: np.ndarray
+    discrete: np.ndarray
+    h0: Any
+    ci_prob: float
+
+
+@dataclass
+class Record:
+    """`values` by element, `tests` as (statistic, p-value, df), and why any part is missing."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    tests: dict[str, tuple[float, float, int]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def attempt(self, part: str, work: Any, *arguments: Any) -> Any:
+        try:
+            return work(*arguments)
+        except (AsymptoticsError, np.linalg.LinAlgError) as error:
+            kinds = [f.kind for f in error.findings] if isinstance(error, NoMaximumError) else []
+            self.failures[part] = ", ".join(kinds) or str(error).partition(". ")[0][:120]
+            return None
+
+
+def replicate(instance: Instance, plan: Plan, rng: np.random.Generator) -> Record:
+    record = Record()
+    if fit := record.attempt("mle", _maximum, instance):
+        record.attempt("mle", _likelihood, record, instance, plan, *fit)
+        if plan.h0 is not None:
+            null = _null(instance, plan, *fit)
+            for test in TESTS:
+                record.attempt(test, _test, record, test, null, rng)
+    record.attempt("posterior", _posterior, record, instance, plan, rng)
+    return record
+
+
+def _maximum(instance: Instance) -> tuple[Problem, Peak]:
+    states = leading_states(instance.problem("likelihood"), instance.wrapped.states, None, 0.5)[:8]
+    problem, peak, _ = refined(*max(((s, s.peak()) for s in states), key=lambda fit: fit[1].value))
+    return problem, peak
+
+
+def _likelihood(
+    record: Record, instance: Instance, plan: Plan, problem: Problem, peak: Peak
+) -> None:
+    found = estimates(problem, peak, problem.chosen(plan.names))
+    record.values |= {"mle": found.value, "se": found.se, "on_boundary": found.on_edge}
+    if not peak.root.size:
+        return
+    if instance.data and not problem.density.latents and not problem.state:
+        base, names = instance.wrapped.likelihood(), tuple(instance.data)
+        terms = instance.wrapped.kept(
+            "terms", lambda: base.joint_outputs(data_terms(base).graphs, names)
+        )
+        scores = terms.slopes((*instance.data.values(), peak.x), peak.root.T)
+    else:
+        scores = unit_scores(problem, peak.x, peak.root)
+    if scores.shape[1] > len(scores):
+        record.values["sandwich_se"] = (
+            np.linalg.norm(scores.T @ found.slopes, axis=0) + 0 * found.se
+        )
+
+
+def _null(instance: Instance, plan: Plan, problem: Problem, peak: Peak) -> Null:
+    wrapped = instance.wrapped
+    read = wrapped.kept("null", lambda: Null.read(wrapped.likelihood(), plan.h0))
+    named = tuple(name for name in problem.density.quantities if name in read.words)
+    return (Null.read(problem, plan.h0) if problem.reads_new_data(named) else read).on(
+        problem, peak
+    )
+
+
+def _test(record: Record, test: str, null: Null, rng: np.random.Generator) -> None:
+    statistic = compute(null, TESTS[test], rng)
+    reference = asymptotic(null, null.df, rng, statistic.edge_covariance)
+    record.tests[test] = statistic.value, reference.tail(statistic.value), null.df
+
+
+def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Generator) -> None:
+    states = leading_states(instance.problem("unconstrained"), instance.wrapped.states, None, 12)
+    masses, centres, segments = [], [], []
+    for state in states:
+        outputs, peak = state.chosen(plan.names), state.peak()
+        centres.append(outputs.flat(peak.x))
+        if not len(peak.x):
+            masses.append(peak.value)
+            segments.append([None] * len(plan.truth))
+            continue
+        pool, normal = weighted_pool(state, rng, 100 if len(peak.x) == 1 else 300)
+        masses.append(pool.log_evidence)
+        segments.append(marginal_segments(state, outputs, pool, normal, rng, 0.001))
+    shares, rows = softmax(masses), []
+    for element, truth in enumerate(plan.truth):
+        points = np.array(centres)[:, element]
+        row = {"mean": shares @ points}
+        if plan.discrete[element]:
+            order = np.argsort(points)
+            row["truth_probability"] = shares[points == truth].sum()
+            row["median"] = points[order][np.searchsorted(np.cumsum(shares[order]), 0.5)]
+        elif any(own[element] for own in segments):
+            parts = [
+                own[element] or (np.full((1, 2), x), np.ones((1, 1)))
+                for own, x in zip(segments, points, strict=True)
+            ]
+            marginal = from_segments(
+                [(v, share * mass) for (v, mass), share in zip(parts, shares, strict=True)]
+            )
+            row = _summary(marginal, record, element, plan)
+        rows.append(row)
+    for key in dict.fromkeys(key for row in rows for key in row):
+        blank = np.full(len(LEVELS), np.nan) if key == "quantiles" else np.nan
+        record.values[key] = np.array([row.get(key, blank) for row in rows], float)
+
+
+def _summary(
+    marginal: MarginalDistribution, record: Record, element: int, plan: Plan
+) -> dict[str, Any]:
+    region, truth = marginal.densest(plan.ci_prob), plan.truth[element]
+    # A truth on the edge of the range is covered by a region that reaches the edge.
+    slack = 1e-3 * marginal.sd
+    row = {
+        "mean": marginal.mean,
+        "median": marginal.quantile(0.5),
+        "sd": marginal.sd,
+        "quantiles": marginal.quantile(LEVELS),
+        "credible_lower": region[0, 0],
+        "credible_upper": region[-1, 1],
+        "credible_coverage": np.any(
+            (region[:, 0] - slack <= truth) & (truth <= region[:, 1] + slack)
+        ),
+    }
+    if "se" in record.values and np.isfinite(se := record.values["se"][element]):
+        row["distance"] = marginal.distance(record.values["mle"][element], se)
+    return row
