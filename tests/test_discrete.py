@@ -82,7 +82,7 @@ def test_only_discrete_parameters_and_one_bounds_the_other():
     assert pma.find_map(model).logp == pytest.approx(exact.max())
 
 
-def test_missing_binary_covariate_is_summed_over_or_reported():
+def test_missing_binary_covariate_is_summed_over():
     x, y = np.array([0, 1, 1, np.nan]), np.array([0.1, 1.2, 0.7, 0.6])
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("slope") * pm.Bernoulli("x", 0.5, observed=x), observed=y)
@@ -90,8 +90,9 @@ def test_missing_binary_covariate_is_summed_over_or_reported():
     exact = [stats.multivariate_normal(cov=np.eye(4) + np.outer(v, v)).logpdf(y) for v in filled]
     result = pma.laplace(model, **DRAWING)
     assert_posterior(result, result["posterior"]["x_unobserved"], exact - np.log(16))
-    with pytest.warns(pma.AsymptoticsWarning, match="not summed over"):
-        pma.find_mle(model)
+    fit = pma.find_mle(model)
+    each = [stats.norm.pdf(y, float(fit.estimate["slope"]) * v).prod() for v in filled]
+    assert fit.logp == pytest.approx(np.log(sum(each) / 16))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ class NoDerivativeError(Exception):
     """Some Op on the way has no derivative, so differences must stand in."""
 
 
+@no_compiler()
 def gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     try:
         with no_compiler():

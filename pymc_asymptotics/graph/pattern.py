@@ -128,6 +128,6 @@ def dependencies(schedule: Schedule, positions: Sequence[int]) -> list[Pattern]:
         live = [(i, known[value]) for i, value in enumerate(step.inputs) if value in known]
         if live and step.name not in PIECEWISE_CONSTANT:
             for out in step.outputs:
-                if out.kind == "f":
+                if out.kind in "fO":  # "O" may be a sparse matrix
                     known[out] = _union([_through(step, i, pattern, out) for i, pattern in live])
     return [known.get(value, Pattern()) for value in schedule.outputs]

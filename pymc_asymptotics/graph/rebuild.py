@@ -22,8 +22,11 @@ _FLAGS = threading.RLock()  # PyTensor's flags are global, so changes to them mu
 
 @contextmanager
 def no_compiler() -> Iterator[None]:
-    """Folding constants in a rewrite compiles any Op that has an inner graph, such as softmax."""
-    with _FLAGS, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+    """Folding constants in a rewrite compiles any Op that has an inner graph, such as softmax.
+
+    Recording where each new variable was made is also off, which saves a tenth of the time.
+    """
+    with _FLAGS, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE", traceback__limit=0):
         yield
 
 

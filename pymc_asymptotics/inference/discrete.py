@@ -7,6 +7,8 @@ import numpy as np
 
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.ascent import ascend_together
+from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.objectives.summed import Summed
 
 
 def state_heights(
@@ -49,3 +51,13 @@ def leading_states(
         order[heights[order] >= heights.max() - within] if np.isfinite(heights.max()) else order[:1]
     )
     return [problem.given(*(each[index] for each in states)) for index in kept]
+
+
+def summed_out(
+    problem: Problem, states: Sequence[np.ndarray], initvals: Mapping[str, Any] | None
+) -> tuple[Problem, Peak]:
+    """The fit with all discrete variables summed over, at their most likely state given it."""
+    summed = Summed(problem.objective, states)
+    peak = problem.variant(summed).peak(initvals)
+    best = summed.by_state(peak.x).argmax()
+    return problem.given(*(each[best] for each in states)).variant(summed), peak

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import xarray as xr
 
+from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.graph.draws import stream
 from pymc_asymptotics.graph.program import Program
-from pymc_asymptotics.graph.rebuild import rebuild, without_labels
+from pymc_asymptotics.graph.rebuild import rebuild, stabilise, without_labels
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.latent_draws import draw_latents
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.snapshot import typed_like
+from pymc_asymptotics.model.snapshot import Snapshot, typed_like
 from pymc_asymptotics.numerics.proposal import Normal
 
 MAX_DRAWN = 500_000_000
@@ -117,3 +119,17 @@ def without_undefined(values: dict[str, np.ndarray], findings: list[Finding]) ->
         remedy = "Compute it from the draws, or constrain what it depends on."
         findings = [*findings, Finding("undefined", undefined, message, remedy)]
     return {name: x for name, x in values.items() if name not in undefined}, findings
+
+
+def pointwise_log_likelihood(snapshot: Snapshot, posterior: xr.Dataset) -> xr.Dataset:
+    if not snapshot.observed:
+        raise ModelError(
+            "`log_likelihood=True` needs an observed variable, and the model has none."
+        )
+    graphs = stabilise(rebuild([snapshot.log_densities[name] for name in snapshot.observed], {}))
+    examples = {snapshot.values[name]: x for name, x in snapshot.start.items()}
+    terms = Program(examples, graphs, snapshot.data)(
+        *(posterior[n].to_numpy()[0] for n in snapshot.start)
+    )
+    arrays = {name: x[None] for name, x in zip(snapshot.observed, terms, strict=True)}
+    return snapshot.labels.dataset(arrays, ("chain", "draw"))

@@ -95,6 +95,11 @@ def check_covariance(covariance: str, clusters: Any, choices: list[str]) -> None
 
 def covariance_root(problem: Problem, peak: Peak, covariance: str, clusters: Any) -> np.ndarray:
     """R with R R' the covariance of the unconstrained estimate."""
+    if covariance != "observed" and problem.density.summed:
+        raise ModelError(
+            f"With {problem.density.summed} summed out, only `covariance='observed'` is available. "
+            "Write its rows as a `pm.Mixture` for the others."
+        )
     if covariance == "sandwich":
         return peak.root @ score_root(problem, peak.x, peak.root, clusters)
     if covariance == "expected":

@@ -6,12 +6,12 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.irregular import variables_of
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.latents import is_imputed
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
 from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.quadrature import NODES, Quadrature
 from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
+from pymc_asymptotics.objectives.summed import Summed
 
 REPORTED = 0.25  # standard errors
 SETTLED = 2e-4  # standard errors by which more nodes may still move a fit
@@ -70,19 +70,18 @@ def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.n
 
 def refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]]:
     """The fit by quadrature if Laplace's error matters and can be removed; else the finding."""
-    problem, peak, findings = _refined(problem, peak)
-    if missing := [name for name in problem.state if is_imputed(problem.snapshot, name)]:
-        findings.append(_filled_in(missing))
-    return problem, peak, findings
+    if problem.density.summed and not isinstance(problem.objective, Summed):
+        return *_refined(problem, peak)[:2], [_filled_in(problem.density.summed)]
+    return _refined(problem, peak)
 
 
 def _filled_in(names: list[str]) -> Finding:
     return Finding(
         "integration_error",
         tuple(names),
-        f"The missing discrete values in {listing(names)} were set to their most likely state, not "
-        "summed over, so the fit treats them as known.",
-        "Use `pma.laplace`, which sums over them, or write their rows as a `pm.Mixture`.",
+        f"Beside other discrete or latent variables, {listing(names)} cannot be summed out. It "
+        "was set to its most likely state, so the fit treats it as known.",
+        "Use `pma.laplace`, which sums over it, or write its rows as a `pm.Mixture`.",
     )
 
 

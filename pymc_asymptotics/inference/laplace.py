@@ -17,6 +17,7 @@ from pymc_asymptotics.inference.draws import (
     MAX_DRAWN,
     chosen_quantities,
     natural_draws,
+    pointwise_log_likelihood,
     textbook_draws,
     without_undefined,
 )
@@ -45,6 +46,7 @@ def laplace(
     scale: str = "unconstrained",
     initvals: Mapping[str, Any] | None = None,
     var_names: Sequence[str] | None = None,
+    log_likelihood: bool = False,
     random_seed: options.RandomSeed = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -66,6 +68,9 @@ def laplace(
     var_names : list of str, optional
         The Deterministics to store beside the free variables. By default all are stored, except
         those whose draws would exceed 20 million numbers.
+    log_likelihood : bool
+        Whether to add the group that ``az.loo`` and ``az.compare`` need. As from ``pm.sample``, it
+        is conditional on any latents.
     random_seed : int or numpy.random.Generator, optional
     progressbar : bool
 
@@ -80,7 +85,8 @@ def laplace(
     options.one_of("scale", scale, ["unconstrained", "natural"])
     wrapped = wrap(model)
     snapshot = wrapped.snapshot
-    if (numbers := draws * sum(map(snapshot.size, snapshot.free))) > MAX_DRAWN:
+    stored = snapshot.rvs if log_likelihood else snapshot.free
+    if (numbers := draws * sum(map(snapshot.size, stored))) > MAX_DRAWN:
         raise ModelError(
             f"{draws:,} draws of this model are {numbers:.2g} numbers, and the limit is "
             f"{MAX_DRAWN:.0g}. Ask for fewer with `draws=`."
@@ -93,12 +99,17 @@ def laplace(
             if correction is None:
                 raise
             groups, findings = _approximate(wrap(wrapped, latent=[]), request, advance)
-            message = f"The latents could not be integrated out, because {error.reason}. They were sampled jointly, which can miss a narrow funnel."
+            message = (
+                f"The latents could not be integrated out, because {error.reason}. They were "
+                "sampled jointly, which can miss a narrow funnel."
+            )
             findings.append(
                 Finding(
                     "non_normal", wrapped.latent, message, "Check the draws with `pma.compare`."
                 )
             )
+    if log_likelihood:
+        groups["log_likelihood"] = pointwise_log_likelihood(snapshot, groups["posterior"])
     for finding in findings:
         warn(finding)
     groups["fit"].attrs["findings"] = [str(finding) for finding in findings]

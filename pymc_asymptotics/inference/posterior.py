@@ -19,9 +19,11 @@ from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.correction import Sample, correct
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.modes import other_peaks
+from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.peak import Peak, inverse_root
 from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.numerics.tails import tail_powers
+from pymc_asymptotics.objectives.periodic import OneTurn
 
 IMPROPER = {"Flat", "HalfFlat"}
 MATERIAL = 0.02  # share of the mass from which a mode counts
@@ -106,12 +108,17 @@ def normal_at(problem: Problem, peak: Peak) -> Normal:
     return Normal.at_mode(x, inverse_root(curvature), float(problem.objective.values(x)))
 
 
+def _sampled(problem: Problem, peak: Peak) -> Objective:
+    objective, angles = problem.objective.rough(), problem.density.circular
+    return OneTurn(objective, angles, peak.x) if angles.any() else objective
+
+
 def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> list[Peak]:
     """The regular maxima that hold any mass worth counting, the heaviest first."""
     if not peak.regular or not len(peak.x):
         return [peak]
     seeds = mode_seeds(problem.density, peak, problem.prior_width, 48)
-    peaks = [peak, *other_peaks(problem.objective.rough(), peak, problem.space, seeds, seconds)]
+    peaks = [peak, *other_peaks(_sampled(problem, peak), peak, problem.space, seeds, seconds)]
     shares = mode_shares(peaks)
     return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
 
@@ -152,7 +159,7 @@ def approximate(
     )
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
-    sample = correct(problem.objective.rough(), modes, rng, draws, advance, peak.regular)
+    sample = correct(_sampled(problem, peak), modes, rng, draws, advance, peak.regular)
     sample = replace(sample, error=float(np.hypot(sample.error, inner_error)))
     if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
         findings.append(_several_modes(problem, peaks))

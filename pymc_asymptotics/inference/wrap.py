@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.graph.program import Backend
 from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.discrete import leading_states
+from pymc_asymptotics.inference.discrete import leading_states, summed_out
 from pymc_asymptotics.inference.integration import refined
 from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
 from pymc_asymptotics.model import charts
+from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.latents import Structure, choose_latents, ignorable, obstacle
@@ -168,6 +170,9 @@ class Wrapped(Displayed):
         problem = self.likelihood() if checked else self.problem(target)
 
         def find() -> Maximum:
+            density = problem.density
+            if density.summed and density.summed == density.discrete and not density.latents:
+                return Maximum(*summed_out(problem, self.states, initvals), [])
             states = leading_states(problem, self.states, initvals, 0.5)[:8]
             fits = [(state, state.peak(initvals)) for state in states]
             return Maximum(*refined(*max(fits, key=lambda fit: round(fit[1].value, 7))))
@@ -187,6 +192,22 @@ class Wrapped(Displayed):
     def sampling_model(self) -> AbstractContextManager[Any]:
         """The PyMC model with the snapshot's data, for the length of a `with` block."""
         return self.snapshot.sampling_model()
+
+    def reported(self, idata: xr.DataTree) -> xr.DataTree:
+        """Draws of `sampling_model`, with any Bambi intercept uncentred as in our own results."""
+        posterior = idata["posterior"].to_dataset()
+        for name, weights in self.snapshot.centring.items():
+            if name in posterior:
+                for slope, means in weights.items():
+                    x = (
+                        posterior[slope]
+                        .to_numpy()
+                        .reshape(*posterior[name].shape[:2], len(means), -1)
+                    )
+                    posterior[name] = posterior[name] - (means @ x).reshape(posterior[name].shape)
+        result = idata.copy()
+        result["posterior"] = posterior
+        return result
 
     def _panel(self) -> Panel:
         def sized(names: Sequence[str]) -> str:
@@ -236,9 +257,7 @@ def wrap(
     """
     automatic = isinstance(latent, str) and latent == "auto"
     if not isinstance(model, Wrapped):
-        return Wrapped(
-            Snapshot(pymc_model(model)), latent, prior_potentials, bounds, initvals, backend
-        )
+        return Wrapped(_snapshot(model), latent, prior_potentials, bounds, initvals, backend)
     if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
         return model
     if prior_potentials is None and not model.potentials.ambiguous:
@@ -253,11 +272,20 @@ def wrap(
     )
 
 
+def _snapshot(model: Any) -> Snapshot:
+    if is_bambi(model):
+        model = built(model)
+        return Snapshot(model.backend.model, centred_intercepts(model))
+    return Snapshot(pymc_model(model))
+
+
 def pymc_model(model: Any) -> Any:
     if model is None:
         model = pm.Model.get_context(error_if_none=False)
         if model is None:
             raise ModelError("No model was given. Pass one, or call this inside `with model:`.")
+    if is_bambi(model):
+        return built(model).backend.model
     if not hasattr(model, "free_RVs"):
         raise ModelError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
     return model

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.program import Backend, Program
@@ -67,6 +68,7 @@ class Density:
         self.potentials, self.omitted = potentials, tuple(omitted)
         kept = [name for name in snapshot.free if name not in omitted]
         self.discrete = [name for name in kept if snapshot.is_discrete(name)]
+        self.summed = [name for name in self.discrete if name in latent]
         self._continuous = [name for name in kept if name not in self.discrete]
         forward = [self._transformed("forward", n, snapshot.values[n]) for n in self._continuous]
         naturals = {snapshot.values[name]: x for name, x in snapshot.start.items()}
@@ -140,8 +142,9 @@ class Density:
         return [*self.snapshot.observed, *self.potentials.likelihood]
 
     def terms(self, target: Target) -> dict[tuple[str, str], Variable]:
-        """Keyed by "density" or "jacobian", and name. Latents count in every target."""
-        always = {*self.data_names, *self.potentials.constraints, *self.latents}
+        """Keyed by "density" or "jacobian", and name. The latents' priors count in every target."""
+        always = {*self.data_names, *self.potentials.constraints, *self.latents, *self.summed}
+        always.update(n for n in self.potentials.prior if self.u in ancestors([self.term(n)]))
         optional = {"likelihood": (), "posterior": ("density",)}.get(
             target, ("density", "jacobian")
         )

@@ -20,7 +20,7 @@ class Labels:
         given = self._dims.get(name, ())
         axes: dict[str, pd.Index] = {}
         for axis, size in enumerate(shape):
-            dim = given[axis] if len(given) == len(shape) else None
+            dim = given[axis] if len(given) >= len(shape) else None
             if dim in self._coords and dim not in self._indexes:
                 self._indexes[dim] = pd.Index(self._coords[dim], tupleize_cols=False)
             index = self._indexes.get(dim or "", pd.RangeIndex(size))

@@ -163,6 +163,7 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
             return {}
     raw, products = {snapshot.values[name]}, {}
     regressed: set[Variable] = set()
+    residuals: set[Variable] = set()  # inside a potential, (y - mu) / sigma is no random effect
     ends = [g for n, graphs in structure.arguments.items() if n not in own_prior for g in graphs]
     for node in toposort(ends) if own_prior else structure.nodes:
         if not (own := [v for v in value_inputs(node) if v in raw]):
@@ -173,11 +174,20 @@ def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variab
         if not linear or (kind == "TrueDiv" and others and regressed.intersection(own)):
             return {}
         if others and kind in MULTIPLYING:
+            if residuals.intersection(own):
+                return {}
             products[node] = others
         else:
             raw.update(node.outputs)
             if kind == "Dot" or regressed.intersection(own):
                 regressed.update(node.outputs)
+            data = (
+                [v for v in node.inputs if v not in raw and not all(v.type.broadcastable)]
+                if kind in ("Add", "Sub")
+                else []
+            )
+            if residuals.intersection(own) or any(not structure.sources([v]) for v in data):
+                residuals.update(node.outputs)
     return {} if raw.intersection(ends) else products
 
 

@@ -57,9 +57,11 @@ class Simulator:
     @cached_property
     def _program(self) -> Program:
         density, snapshot = self.density, self.snapshot
+        names = [*density.parameters, *density.discrete]
+        values = density.express([snapshot.model_values[name] for name in names])
         held = {
-            snapshot.free[name]: typed_like(density.quantities[name], snapshot.free[name])
-            for name in (*density.parameters, *density.discrete)
+            snapshot.free[n]: typed_like(x, snapshot.free[n])
+            for n, x in zip(names, values, strict=True)
         }
         graphs = rebuild(list(snapshot.observed.values()), held)
         return snapshot.sampler({density.theta: density.start}, graphs)

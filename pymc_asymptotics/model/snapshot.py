@@ -27,6 +27,7 @@ from pymc_asymptotics.graph.rebuild import (
     rebuild,
     without_labels,
 )
+from pymc_asymptotics.model.bambi import Centring
 from pymc_asymptotics.model.labels import Labels
 
 LARGE_COVARIANCE = 20
@@ -47,10 +48,11 @@ class Snapshot:
     """What later changes to the model or to its `pm.Data` cannot affect.
 
     `values` has a placeholder for each free variable (natural scale) and each observed one, and
-    `data` the arrays behind the observed placeholders and the shared variables.
+    `data` the arrays behind the observed placeholders and the shared variables. `model_values`
+    differs only for a Bambi intercept, which the model holds for centred predictors.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, centred: Mapping[str, Centring] | None = None) -> None:
         self.model = model
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
@@ -76,8 +78,28 @@ class Snapshot:
         self.shapes = {name: x.shape for name, x in (self.start | self.observations).items()}
         self.values = {name: placeholder(rv, name) for name, rv in self.rvs.items()}
         self.data |= {self.values[name]: y for name, y in self.observations.items()}
-        self._typed = {rv: typed_like(self.values[name], rv) for name, rv in self.rvs.items()}
+        self.centring = {
+            name: each.weights([self.size(slope) // self.size(name) for slope in each.slopes])
+            for name, each in (centred or {}).items()
+        }
+        self.model_values = self.values | {name: self._centred(name) for name in self.centring}
+        self._typed = {rv: typed_like(self.model_values[n], rv) for n, rv in self.rvs.items()}
         self._copies = dict(self._typed)
+
+    def _centred(self, name: str) -> Variable:
+        """The intercept that the model holds, from the uncentred one that is reported."""
+        if self.transforms[name] is not None:
+            raise ModelError(
+                f"The prior of {name!r} is bounded, and is for centred predictors. Build the Bambi "
+                "model with `center_predictors=False`."
+            )
+        total = self.values[name]
+        for slope, means in self.centring[name].items():
+            shape = len(means), *self.shapes[name]
+            total = total + pt.tensordot(means, self.values[slope].reshape(shape), 1)
+            shift = np.tensordot(means, self.start[slope].reshape(shape), 1)
+            self.start[name] = np.asarray(self.start[name] - shift)
+        return total
 
     def _read_observations(self) -> dict[str, np.ndarray]:
         graphs = {name: self.value_variables[name] for name in self.observed}

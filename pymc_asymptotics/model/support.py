@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from pymc.distributions.transforms import _default_transform
-
+from pymc_asymptotics.graph.private import default_transform
 from pymc_asymptotics.model.snapshot import Snapshot
 
 
 def support_transform(snapshot: Snapshot, name: str) -> Any:
     """The variable's transform; its distribution's default if the user switched that off."""
     rv = snapshot.free[name]
-    return snapshot.transforms[name] or _default_transform(rv.owner.op, rv)
+    return snapshot.transforms[name] or default_transform(rv)

@@ -1,0 +1,130 @@
+"""Walks from the end of an ascent, which show what derivatives at one point cannot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_asymptotics.numerics.newton import Climb, Style, climb
+from pymc_asymptotics.numerics.objective import Objective, Slice
+
+NEGLIGIBLE = 1e-6  # a change in log-density that no inference can see
+VISIBLE = 1e-3
+
+
+@dataclass(frozen=True)
+class Space:
+    """What the optimiser knows of the coordinates. `neutral` is a point far from every edge."""
+
+    logarithmic: np.ndarray
+    neutral: np.ndarray
+
+    def only(self, kept: np.ndarray) -> "Space":
+        return Space(self.logarithmic[kept], self.neutral[kept])
+
+
+def is_pointed(objective: Objective, top: Climb) -> bool:
+    """Is the ascent exactly on the tip of a coordinate that has no curvature?"""
+    blank = np.flatnonzero(np.diag(top.hessian) == 0)
+    steps = np.eye(len(top.x))[blank] * 1e-6 * np.maximum(np.abs(top.x), 1)
+    if not len(blank):
+        return False
+    drops = top.value - objective.values(top.x + np.array([steps, -steps]))
+    return bool((drops.min(0) > 1e-10).any())
+
+
+def scan_edges(
+    objective: Objective, x: np.ndarray, value: float, weak: np.ndarray, space: Space
+) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+    """Look along each weak logarithmic coordinate for a higher point, an edge, or no effect."""
+    sides, level = np.zeros(len(x), int), np.zeros(len(x), bool)
+    if not len(weak):
+        return None, sides, level
+    away = x[weak] - space.neutral[weak]
+    outward = np.where(away < 0, -1, 1)
+    fractions = np.linspace(0, 1, 13)[1:, None]
+    offsets = np.vstack([outward, -fractions * away, -away - outward * np.array([[1.5], [3], [6]])])
+    points = x + offsets[..., None] * np.eye(len(x))[weak]
+    change = objective.values(points) - value
+    noise = NEGLIGIBLE + 1e-12 * abs(value)
+    if change[1:].max() > 1e3 * noise:
+        return points[1:].reshape(-1, len(x))[change[1:].argmax()], sides, level
+    level[weak] = np.abs(change).max(0) < 10 * noise
+    falls_inward = (change[1:].min(0) < -10 * noise) & (np.abs(away) > 3)
+    sides[weak] = outward * (falls_inward & (np.abs(change[0]) < 1e3 * noise))
+    for i in np.flatnonzero(sides[weak]):  # a shallow interior maximum also falls outward
+        if change[0, i] < -noise and change[1:, i].max() < -noise and abs(away[i]) < 8:
+            sides[weak[i]] = 0
+    return None, sides, level
+
+
+def scan_treads(
+    objective: Objective, x: np.ndarray, value: float, blank: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """Look along each coordinate without curvature for a higher point, or a corner on each side.
+
+    A threshold between two observations, or the median of an even number, is level only that far.
+    """
+    cornered = np.zeros(len(x), bool)
+    count = int(np.clip(0.05 / (objective.cost.value * max(len(blank), 1)), 20, 200))
+    offsets = np.multiply.outer([1, -1], np.geomspace(1e-5, 10, count))
+    for j in blank:
+        points = x + offsets[..., None] * reach[j] * np.eye(len(x))[j]
+        change = objective.values(points) - value
+        if change.max() > VISIBLE:
+            return points.reshape(-1, len(x))[change.argmax()], cornered
+        first = (change < -1e-10 * max(abs(value), 1)).argmax(1)
+        cornered[j] = first.all() and (change[[0, 1], first] < -1e-5).all()
+    return None, cornered
+
+
+def believable_scale(objective: Objective, top: Climb, steepest: np.ndarray) -> np.ndarray:
+    """Each coordinate's own curvature, unless it is so slight that it may be noise, and is."""
+    scale = np.sqrt(np.abs(np.diag(top.hessian)))
+    slight = (scale < 1e-5 * steepest) | ((scale < 1e-3) & (not objective.exact))
+    if slight.any():
+        steps = 0.03 * np.diag(1 / np.maximum(scale, 1e-100))[slight]
+        drops = top.value - objective.values(top.x + np.array([steps, -steps]))
+        slight[slight] = ~(np.abs(np.log(drops / (0.03**2 / 2))) < 1).all(0)
+    return np.where(slight, np.maximum(steepest, 1e8 * scale), scale)
+
+
+def straight_escape(objective: Objective, top: Climb, ways: list[np.ndarray]) -> np.ndarray | None:
+    """The first of `ways` in which the function never falls, though it falls the opposite way."""
+    for way in ways:
+        if way.any():
+            change = objective.values(top.x + np.outer([0.5, 2, -1, -2, -4], way)) - top.value
+            if change[:2].min() > -NEGLIGIBLE and change[2:].min() < -VISIBLE:
+                return way
+    return None
+
+
+def curved_escape(objective: Objective, top: Climb, space: Space) -> np.ndarray | None:
+    """Push out a coordinate that has come far and lost its curvature, and let the others follow."""
+    travelled, curvature = top.x - space.neutral, np.abs(np.diag(top.hessian))
+    predicted = curvature * travelled**2
+    spent = ~space.logarithmic & (curvature < 1e-4 * top.steepest**2) & (predicted < 0.1)
+    axes = np.eye(len(top.x))
+    ways = axes[spent] * travelled
+    falls = top.value - objective.values(top.x - ways) if len(ways) else np.zeros(0)
+    for way in ways[falls > VISIBLE + 10 * predicted[spent]][:3]:
+        if objective.values(top.x + way) > top.value - NEGLIGIBLE:
+            together = straight_escape(objective, top, [travelled * spent])
+            return way if together is None else together
+        others = way == 0
+        scale = np.sqrt(curvature[others]) + 1e-150
+        own = top.hessian[np.ix_(others, others)] / np.outer(scale, scale)
+        step = way / 4
+        step[others] = np.linalg.lstsq(own, -(top.hessian @ step)[others] / scale)[0] / scale
+        x, value = best_across(objective, top.x + step, axes[:, others])
+        if value > top.value - NEGLIGIBLE:
+            return x - top.x
+    return None
+
+
+def best_across(objective: Objective, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, float]:
+    """Where a short ascent from `x` along the columns of `basis` ends, and how high."""
+    if not np.isfinite(objective.values(x)):
+        return x, -np.inf
+    across, zero = Slice(objective, x, basis), np.zeros(basis.shape[1])
+    top = climb(across, zero, zero > 0, Style(iterations=25))
+    return across.lift(top.x), top.value
