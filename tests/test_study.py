@@ -202,8 +202,8 @@ def bounded_by_data(y):
 )
 def test_a_reused_graph_answers_for_the_new_data(build, simulate, shared):
     rng = np.random.default_rng(0)
-    first, second, third = (build(simulate(rng, 80)) for _ in range(3))
-    instance = Recogniser(first, second).read(third)
+    recogniser = Recogniser(lambda: build(simulate(rng, 80)))
+    instance = recogniser.read(third := build(simulate(rng, 80)))
     assert bool(instance.data) == shared
     assert instance.problem("likelihood").peak().value == approx(pma.find_mle(third).logp)
     assert instance.problem("posterior").peak().value == approx(pma.find_map(third).logp)

@@ -1,27 +1,20 @@
 """`normality_path`: the Bernstein-von Mises theorem on subsets of the user's own data."""
 
-import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 from scipy.special import logit, softmax
 
-from pymc_asymptotics.display.panel import Displayed, Panel
-from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.cut import op_name
-from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.integration import corrected_target, refined
 from pymc_asymptotics.inference.posterior import normal_at
 from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
     followed,
@@ -29,6 +22,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     marginal_segments,
     weighted_pool,
 )
+from pymc_asymptotics.inference.studies.subsets import units_of, with_switches
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.importance import Pool
@@ -36,7 +30,6 @@ from pymc_asymptotics.numerics.marginals import from_segments
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.threads import numerical_work
 
-CLOSE = 0.05  # a total-variation distance below which no probability is off by more
 MOST_JOINT = 30
 COLUMNS = [
     "mode",
@@ -52,103 +45,6 @@ SCALES: dict[str, Any] = {"log": (np.log, lambda x: 1 / x)}
 SCALES |= dict.fromkeys(("logodds", "simplex"), (logit, lambda x: 1 / (x * (1 - x))))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class NormalityPath(Displayed):
-    """How the posterior nears the Bernstein-von Mises normal as the data grow.
-
-    Attributes
-    ----------
-    table : pandas.DataFrame
-        Indexed by `n` and `variable`. `mode`, `median` and `sd` are the posterior's, and `mle` and
-        `se` the likelihood's. `distance` is the total variation between the marginal posterior and
-        N(mle, se ** 2); `transformed_distance` is the same on the log or logit scale, and
-        `joint_distance` for all parameters together.
-    findings : tuple of Finding
-        The sizes at which something could not be computed, and why.
-    """
-
-    table: pd.DataFrame
-    findings: tuple[Finding, ...]
-
-    def plot(self, var_names: Sequence[str] | None = None, **kwargs: Any) -> Any:
-        """Draw the distances against n, and return an ArviZ `PlotCollection`."""
-        charts = []
-        for label, rows in chosen_rows(self.table, var_names, 9):
-            lines = {
-                "natural scale": "distance",
-                "log or logit scale": "transformed_distance",
-                "joint": "joint_distance",
-            }
-            series = {
-                k: Series(rows.index, rows[c], "both")
-                for k, c in lines.items()
-                if rows[c].notna().any()
-            }
-            charts.append(Chart(label, "n", "distance from normal", series, "x"))
-        return plot_charts(charts, **kwargs)
-
-    def _panel(self) -> Panel:
-        worst = self.table["distance"].unstack().dropna(axis=1, how="all").fillna(1).max(axis=1)
-        far = worst.index[~(worst < CLOSE)]
-        verdict = f"Even at n = {worst.index[-1]:,}, some marginal is not within {CLOSE} of its limiting normal."
-        if close := len(far) == 0 or far[-1] != worst.index[-1]:
-            first = worst.index[worst.index > max(far, default=0)][0]
-            verdict = f"From n = {first:,}, every marginal is within {CLOSE} of its limiting normal in total variation."
-        tables = (("", self.table.dropna(axis=1, how="all")),)
-        return Panel(
-            "Path to normality", "ok" if close else "caution", verdict, self.findings, tables=tables
-        )
-
-
-def chosen_rows(
-    table: pd.DataFrame, var_names: Sequence[str] | None, most: int
-) -> list[tuple[str, pd.DataFrame]]:
-    """Each element's rows, by `n`; `var_names` may name variables or single elements."""
-    labels = list(table.index.unique("variable"))
-    if var_names is not None:
-        known = [*labels, *dict.fromkeys(label.partition("[")[0] for label in labels)]
-        wanted = options.names("var_names", var_names, known)
-        labels = [label for label in labels if label in wanted or label.partition("[")[0] in wanted]
-    return [
-        (label, table.xs(label, level="variable"))
-        for label in labels[: most if var_names is None else None]
-    ]
-
-
-def _masked(wrapped: Wrapped) -> tuple[Wrapped, dict[str, tuple[int, ...]]]:
-    """The model with a switch on each term of its likelihood, and the switches' shapes."""
-    snapshot = copy.copy(wrapped.snapshot)
-    densities, potentials = dict(snapshot.log_densities), dict(snapshot.potentials)
-    start = {snapshot.values[name]: x for name, x in snapshot.start.items()}
-    snapshot.data, shapes = dict(snapshot.data), {}
-    for name in (*snapshot.observed, *wrapped.potentials.likelihood):
-        table = densities if name in snapshot.observed else potentials
-        [term] = without_labels([table[name]])
-        while table is potentials and term.owner and op_name(term.owner) == "Sum":
-            term = term.owner.inputs[0]
-        shape = Context(start, snapshot.data).trace([term]).outputs[0].shape
-        mask = pt.TensorType("bool", shape)(f"{name} is included")
-        table[name], snapshot.data[mask], shapes[mask.name] = (
-            pt.switch(mask, term, 0.0),
-            np.ones(shape, bool),
-            shape,
-        )
-    snapshot.log_densities, snapshot.potentials = densities, potentials
-    return wrapped.changed(snapshot=snapshot), shapes
-
-
-def _units(problem: Problem, terms: int) -> np.ndarray:
-    """A number for each term: its own, or one shared by all the terms of a block of latents."""
-    if problem.density.latents and (blocks := problem.blocks).count >= 5:
-        of_term = np.concatenate(
-            [blocks.of_term["density", name] for name in problem.density.data_names]
-        )
-        if len(of_term) == terms:
-            shared = np.where(of_term < blocks.count, of_term, blocks.count + np.arange(terms))
-            return np.unique(shared, return_inverse=True)[1]
-    return np.arange(terms)
-
-
 @numerical_work()
 def normality_path(
     model: Any = None,
@@ -158,7 +54,7 @@ def normality_path(
     random_seed: options.RandomSeed = None,
     progressbar: bool = True,
 ) -> NormalityPath:
-    """Refit on growing random subsets of the data, and measure each posterior's distance from normal.
+    """Measure the posterior's distance from normal on growing random subsets of the data.
 
     Parameters
     ----------
@@ -183,13 +79,13 @@ def normality_path(
             f"{listing([*whole.state])} is discrete, so it has no limiting normal. Use `pma.study`."
         )
     names = followed(whole, var_names)
-    masked, shapes = _masked(wrapped)
+    masked, shapes = with_switches(wrapped)
     lengths = [int(np.prod(shape)) for shape in shapes.values()]
-    units = _units(whole, sum(lengths))
+    units = units_of(whole, sum(lengths))
     if (total := units.max() + 1) < 3:
         raise ModelError(
-            f"{listing(whole.density.data_names)} has only {total} independent term, so there are no "
-            "subsets to take. Write the data one observation to a row, or use `pma.study`."
+            f"{listing(whole.density.data_names)} has too few independent terms ({total}) for "
+            "subsets. Write the data one observation to a row, or use `pma.study`."
         )
     smallest = min(max(10, 5 * whole.density.size), max(total // 4, 2))
     sizes = options.sizes(np.geomspace(smallest, total, 6).round() if sizes is None else sizes)
@@ -207,14 +103,8 @@ def normality_path(
             try:
                 _fill(tables[n], masked, masks, names, rng)
             except AsymptoticsError as error:
-                findings.append(
-                    Finding(
-                        "failed_refits",
-                        (),
-                        f"At n = {n:,}: {error}",
-                        "Some of that size's columns are NaN.",
-                    )
-                )
+                remedy = "Some of that size's columns are NaN."
+                findings.append(Finding("failed_refits", (), f"At n = {n:,}: {error}", remedy))
             advance()
     for finding in findings:
         warn(finding)

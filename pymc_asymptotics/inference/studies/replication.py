@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from pymc_asymptotics.errors import AsymptoticsError, NoMaximumError
+from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
 from pymc_asymptotics.inference.discrete import leading_states
 from pymc_asymptotics.inference.hypotheses.calibration import asymptotic
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
-from pymc_asymptotics.inference.integration import refined
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.sandwich import data_terms, unit_scores
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
+    labels_of,
     marginal_segments,
     weighted_pool,
 )
@@ -29,9 +29,10 @@ TESTS = {"lr": Recipe("lr"), "wald": Recipe("wald", "observed"), "score": Recipe
 
 @dataclass(frozen=True)
 class Plan:
-    """`truth` and `discrete` have an entry for each element of the variables in `names`."""
+    """`labels`, `truth` and `discrete` have an entry for each element of the variables named."""
 
     names: tuple[str, ...]
+    labels: list[str]
     truth: np.ndarray
     discrete: np.ndarray
     h0: Any
@@ -51,13 +52,16 @@ class Record:
             return work(*arguments)
         except (AsymptoticsError, np.linalg.LinAlgError) as error:
             kinds = [f.kind for f in error.findings] if isinstance(error, NoMaximumError) else []
-            self.failures[part] = ", ".join(kinds) or str(error).partition(". ")[0][:120]
+            self.failures[part] = ", ".join(kinds) or str(error).partition(". ")[0]
             return None
 
 
 def replicate(instance: Instance, plan: Plan, rng: np.random.Generator) -> Record:
     record = Record()
-    if fit := record.attempt("mle", _maximum, instance):
+    if not record.attempt("model", _require_labels, instance, plan):
+        return record
+    if maximum := record.attempt("mle", instance.maximum):
+        fit = maximum.problem, maximum.peak
         record.attempt("mle", _likelihood, record, instance, plan, *fit)
         if plan.h0 is not None:
             null = _null(instance, plan, *fit)
@@ -67,10 +71,13 @@ def replicate(instance: Instance, plan: Plan, rng: np.random.Generator) -> Recor
     return record
 
 
-def _maximum(instance: Instance) -> tuple[Problem, Peak]:
-    states = leading_states(instance.problem("likelihood"), instance.wrapped.states, None, 0.5)[:8]
-    problem, peak, _ = refined(*max(((s, s.peak()) for s in states), key=lambda fit: fit[1].value))
-    return problem, peak
+def _require_labels(instance: Instance, plan: Plan) -> bool:
+    wrapped = instance.wrapped
+    if wrapped.kept("labels", lambda: labels_of(wrapped.likelihood(), plan.names)) != plan.labels:
+        raise ModelError(
+            "The variables followed have other shapes or coords than in the first model"
+        )
+    return True
 
 
 def _likelihood(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import chdtri
+from scipy.special import bdtr, chdtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.studies.path import chosen_rows
+from pymc_asymptotics.inference.studies.rows import chosen_rows, furthest
 from pymc_asymptotics.model.labels import listing
 
 TEST_NAMES = {"lr": "likelihood ratio", "wald": "Wald", "score": "score"}
@@ -21,7 +21,12 @@ COVERAGES = {
     "Wald": "wald_coverage",
     "sandwich": "sandwich_coverage",
 }
-SHOWN = ["truth_probability", "distance", "bias", "rmse", *COVERAGES.values()]
+SHOWN = [
+    *("truth_probability", "mass_near_truth", "distance", "bias", "rmse", "median_gap"),
+    *("on_boundary", *COVERAGES.values(), "interval_gap"),
+]
+FALSE_ALARMS = 0.01  # the chance that exact intervals are said to miss their level
+SLACK = 0.005
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,20 +72,15 @@ class Study(Displayed):
         )
 
     def _charts(self, label: str, rows: pd.DataFrame) -> list[Chart]:
-        def lines(
-            columns: dict[str, str], frame: pd.DataFrame = rows, level: float | None = None
-        ) -> dict[str, Series]:
+        def lines(columns: dict[str, str], guide: str = "", at: float = 0) -> dict[str, Series]:
             found = {
-                k: Series(frame.index, frame[c], "both", frame[f"{c}_mcse"])
-                for k, c in columns.items()
-                if frame[c].notna().any()
+                words: Series(rows.index, rows[column], "both", rows[f"{column}_mcse"])
+                for words, column in columns.items()
+                if rows[column].notna().any()
             }
-            guide = (
-                {"nominal": Series(frame.index, [level] * len(frame), "guide")}
-                if level and found
-                else {}
-            )
-            return found | guide
+            if found and guide:
+                found[guide] = Series(rows.index, [at] * len(rows), "guide")
+            return found
 
         mass = {
             "on the truth": "truth_probability",
@@ -92,7 +92,7 @@ class Study(Displayed):
         panels = [
             ("consistency", "posterior mass", lines(mass | edge), "x"),
             ("Bernstein-von Mises", "distance from normal", lines({"distance": "distance"}), "x"),
-            ("bias", "bias", lines({k: f"bias{s}" for k, s in estimators.items()}), "x"),
+            ("bias", "bias", lines({k: f"bias{s}" for k, s in estimators.items()}, "none"), "x"),
             (
                 "efficiency",
                 "root mean squared error",
@@ -100,7 +100,12 @@ class Study(Displayed):
                 "xy" if rows["rmse"].min() > 0 else "x",
             ),
             ("Bayes against likelihood", "gap", lines(gaps), "x"),
-            ("coverage", "share covering the truth", lines(COVERAGES, level=self.ci_prob), "x"),
+            (
+                "coverage",
+                "share covering the truth",
+                lines(COVERAGES, "nominal", self.ci_prob),
+                "x",
+            ),
         ]
         return [Chart(f"{label}: {title}", "n", y, series, log) for title, y, series, log in panels]
 
@@ -127,37 +132,50 @@ class Study(Displayed):
 
     def _panel(self) -> Panel:
         n = self.table.index.unique("n")[-1]
-        last, verdict = self.table.loc[n], ""
-        noise = 3 * np.sqrt(self.ci_prob * (1 - self.ci_prob) / last["replications"].max())
-        present = {
-            words: column for words, column in COVERAGES.items() if last[column].notna().any()
-        }
-        off = [
-            w for w, c in present.items() if ((last[c] - self.ci_prob).abs() > noise + 0.005).any()
+        clauses = self._conclusions(self.table.loc[n])
+        shown = self.table[SHOWN].dropna(axis=1, how="all")
+        if not self.table["on_boundary"].max() > 0:
+            shown = shown.drop(columns="on_boundary", errors="ignore")
+        misses = (self.table[[*COVERAGES.values()]] - self.ci_prob).abs().max(axis=1)
+        caption, shown = furthest(shown, misses, "whose coverage is furthest from its level")
+        coverage = shown.filter([*COVERAGES.values(), "interval_gap"])
+        tables = [
+            (caption or "Convergence", shown.drop(columns=coverage.columns)),
+            (f"Coverage of {100 * self.ci_prob:g}% intervals", coverage),
         ]
-        held = [words for words in present if words not in off]
-        verdict = f"At n = {n:,}"
-        clauses = [f"{listing(held)} intervals cover at their level of {self.ci_prob:.0%}"] * bool(
-            held
-        )
-        clauses += [f"{listing(off)} intervals do not hold their level"] * bool(off)
-        if last["truth_probability"].notna().any():
-            clauses.append(
-                f"the posterior gives the truth a probability of {last['truth_probability'].min():.2f}"
-            )
-        tables = [("", self.table[SHOWN].dropna(axis=1, how="all"))]
         if self.rejections is not None:
-            tables.append(
-                (
-                    f"Rejection rates at level {1 - self.ci_prob:.3g}",
-                    self.rejections[list(TEST_NAMES)],
-                )
-            )
+            level = f"Rejection rates at level {1 - self.ci_prob:.3g}"
+            tables.append((level, self.rejections[list(TEST_NAMES)]))
         return Panel(
             "Repeated-sampling study" + " (interrupted)" * self.interrupted,
-            "caution" if off or self.findings else "ok",
-            f"{verdict}, {'; '.join(clauses) or 'no replication gave an interval'}.",
+            "ok" if all(clauses.values()) and not self.findings else "caution",
+            f"At n = {n:,}, {'; '.join(clauses)}.",
             self.findings,
-            tables=tuple(tables),
-            notes=("`.table` has more columns, and the Monte Carlo error of each.",),
+            (("Replications", f"{self.table['replications'].min():,} at each size"),),
+            tuple((caption, table) for caption, table in tables if not table.empty),
+            ("`.table` has more columns, and the Monte Carlo error of each.",),
         )
+
+    def _conclusions(self, rows: pd.DataFrame) -> dict[str, bool]:
+        """What one size shows, and for each clause whether that is as theory promises."""
+        count = rows["replications"].max()
+        rarely = FALSE_ALARMS / (2 * len(rows) * len(COVERAGES))
+        cdf = bdtr(np.arange(count + 1), count, self.ci_prob)
+        low, high = np.searchsorted(cdf, [rarely, 1 - rarely]) / count
+        held, clauses = [], {}
+        for words, column in COVERAGES.items():
+            shares = rows[column].dropna()
+            if len(off := shares[~shares.between(low - SLACK, high + SLACK)]):
+                label = (off - self.ci_prob).abs().idxmax()
+                clauses[f"{words} intervals cover {label} {off[label]:.0%} of the time"] = False
+            elif len(shares):
+                held.append(words)
+        if held:
+            level = f"{100 * self.ci_prob:g}%, within Monte Carlo error"
+            clauses[f"{listing(held)} intervals cover at their level of {level}"] = True
+        if (piled := rows["on_boundary"].max()) > 1 - self.ci_prob:
+            label = rows["on_boundary"].idxmax()
+            clauses[f"{piled:.0%} of the MLEs of {label} are on a boundary"] = False
+        if np.isfinite(mass := rows["truth_probability"].min()):
+            clauses[f"the posterior gives the truth a probability of {mass:.2f}"] = mass > 0.5
+        return clauses or {"no replication gave an interval": False}

@@ -1,16 +1,18 @@
 """One graph for all the models that `build` makes at one size."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.wrap import Wrapped, pymc_model, wrap
+from pymc_asymptotics.inference.wrap import Maximum, Wrapped, pymc_model, wrap
+from pymc_asymptotics.model.bambi import Centring, is_bambi
 from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.template import Outline, leaf_name, with_replaceable
@@ -19,10 +21,11 @@ from pymc_asymptotics.numerics.peak import Peak
 
 @dataclass(frozen=True)
 class Instance:
-    """A model as a wrapped graph, and the data that replace the graph's own."""
+    """A model as a wrapped graph, and the data and starts that replace the graph's own."""
 
     wrapped: Wrapped
-    data: Mapping[str, np.ndarray]
+    data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    initvals: Mapping[Any, Any] | None = None
 
     def problem(self, target: Target) -> Problem:
         wrapped = self.wrapped
@@ -32,11 +35,21 @@ class Instance:
         extra = [x for name, x in self.data.items() if name not in wrapped.snapshot.observed]
         # Sparsity follows from which group each row is in, so new groups need a new analysis.
         if base.state or (base.density.latents and any(x.dtype.kind != "f" for x in extra)):
-            return base.rebound(self.data)
-        return base.observing(self.data, wrapped.kept(("pilot", target), lambda: _pilot(base)))
+            problem = base.rebound(self.data)
+        else:
+            near = None if self.initvals else wrapped.kept(("pilot", target), lambda: _peak(base))
+            problem = base.observing(self.data, near)
+        problem.initvals = self.initvals
+        return problem
+
+    def maximum(self) -> Maximum:
+        """As `find_mle` would find it."""
+        problem, view = self.problem("likelihood"), self.wrapped.changed()
+        view.kept(("problem", "likelihood"), lambda: problem)
+        return view.maximum("likelihood")
 
 
-def _pilot(problem: Problem) -> Peak | None:
+def _peak(problem: Problem) -> Peak | None:
     try:
         return problem.peak()
     except AsymptoticsError:
@@ -44,51 +57,106 @@ def _pilot(problem: Problem) -> Peak | None:
 
 
 class Recogniser:
-    """Everything is derived from two pilot models, so no result depends on what came before it."""
+    """Everything derives from two pilot models, so no result depends on those before it."""
 
-    def __init__(self, first: Any, second: Any) -> None:
-        self.pilot = wrap(first)
-        self.outline = Outline.of(self.pilot.snapshot.model)
+    def __init__(self, make: Callable[[], Any]) -> None:
+        first = _read(make())
+        self.pilot, self._options = wrap(first), _options(first)
+        self._outline: Outline | None = _outline(first)
         self._templates: dict[frozenset[int], Wrapped] = {}
-        self._usual = self.outline.differences(Outline.of(_bare(second))) or frozenset()
-
-    def _template(self, indices: frozenset[int]) -> Wrapped:
-        if indices not in self._templates:
-            pilot = self.pilot
-            model = with_replaceable(pilot.snapshot.model, self.outline, sorted(indices))
-            prior = None if pilot.potentials.ambiguous else pilot.potentials.prior
-            self._templates[indices] = Wrapped(
-                Snapshot(model), pilot.latent, prior, pilot.bounds, pilot.initvals, pilot.backend
-            )
-        return self._templates[indices]
+        self._usual: frozenset[int] = frozenset()
+        second = _read(make())
+        if self._outline and (outline := _outline(second)):
+            self._usual = self._outline.differences(outline) or frozenset()
+        # An Op may hold data out of the graph's sight, so reuse has to prove itself once.
+        if (instance := self.read(second)).data and not _agrees(instance, wrap(second)):
+            self._outline = None
 
     def read(self, built: Any) -> Instance:
-        outline = Outline.of(_bare(built))
-        differences = self.outline.differences(outline)
-        same_options = not isinstance(built, Wrapped) or built.bounds == self.pilot.bounds
-        if differences is None or not same_options:
-            return Instance(wrap(built), {})
+        built = _read(built)
+        return self._reused(built) or Instance(wrap(built))
+
+    def _reused(self, built: Any) -> Instance | None:
+        if not self._outline or _options(built) != self._options:
+            return None
+        outline = _outline(built)
+        if not outline or (differences := self._outline.differences(outline)) is None:
+            return None
         indices = differences | self._usual
-        wrapped = self._template(indices)
+        if indices not in self._templates:
+            self._templates[indices] = _template(self.pilot, self._outline, indices)
+        wrapped = self._templates[indices]
         snapshot = wrapped.snapshot
-        inputs = {v.name: v for v in snapshot.data if v.name}
-        data = {leaf_name(i): outline.arrays[i] for i in sorted(indices)}
-        graphs = without_labels([snapshot.value_variables[name] for name in snapshot.observed])
-        observed = evaluate(
-            graphs, snapshot.data | {inputs[name]: x for name, x in data.items() if name in inputs}
-        )
-        if any(
-            np.shape(y) != snapshot.shapes[name]
-            for name, y in zip(snapshot.observed, observed, strict=True)
-        ):
-            return Instance(wrap(built), {})
+        arrays = {leaf_name(i): outline.arrays[i] for i in sorted(indices)}
+        data = _observations(snapshot, arrays)
+        if any(np.shape(y) != snapshot.shapes[name] for name, y in data.items()):
+            return None
         used = wrapped.kept("predictors", snapshot.predictors)
-        return Instance(
-            wrapped,
-            dict(zip(snapshot.observed, observed, strict=True))
-            | {n: x for n, x in data.items() if n in used},
-        )
+        data |= {name: x for name, x in arrays.items() if name in used}
+        return Instance(wrapped, data, _initvals(built))
+
+
+def _read(built: Any) -> Any:
+    return wrap(built) if is_bambi(built) else built
 
 
 def _bare(built: Any) -> Any:
     return built.snapshot.model if isinstance(built, Wrapped) else pymc_model(built)
+
+
+def _outline(built: Any) -> Outline | None:
+    """None if a closure cannot be read, as for a CustomDist with no `logp`."""
+    if isinstance(built, Wrapped):
+        with built.sampling_model() as model:
+            return _outline(model)
+    try:
+        return Outline.of(pymc_model(built))
+    except NotImplementedError:
+        return None
+
+
+def _options(built: Any) -> Any:
+    """What decides a wrapped model's meaning, besides its graph."""
+    if not isinstance(built, Wrapped):
+        return None
+    centring = built.snapshot.centring
+    return (
+        built.latent,
+        built.potentials,
+        {name: [np.asarray(end).tolist() for end in pair] for name, pair in built.bounds.items()},
+        {name: [means.tolist() for means in own.values()] for name, own in centring.items()},
+    )
+
+
+def _initvals(built: Any) -> dict[Any, Any] | None:
+    given = _bare(built).rvs_to_initial_values.items()
+    found = {rv.name: x for rv, x in given if not (x is None or isinstance(x, str | Variable))}
+    return found | dict(getattr(built, "initvals", None) or {}) or None
+
+
+def _template(pilot: Wrapped, outline: Outline, indices: frozenset[int]) -> Wrapped:
+    centred = {
+        name: Centring(tuple(own), np.concatenate(list(own.values())))
+        for name, own in pilot.snapshot.centring.items()
+    }
+    with pilot.sampling_model() as model:
+        snapshot = Snapshot(with_replaceable(model, outline, sorted(indices)), centred)
+    prior = None if pilot.potentials.ambiguous else pilot.potentials.prior
+    return Wrapped(snapshot, pilot.latent, prior, pilot.bounds, pilot.initvals, pilot.backend)
+
+
+def _observations(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    replaced = {v: arrays[v.name] for v in snapshot.data if v.name in arrays}
+    graphs = without_labels([snapshot.value_variables[name] for name in snapshot.observed])
+    return dict(zip(snapshot.observed, evaluate(graphs, snapshot.data | replaced), strict=True))
+
+
+def _agrees(instance: Instance, direct: Wrapped) -> bool:
+    """Whether the reused graph has the model's own log-posterior, at and near its start."""
+    try:
+        own, reused = direct.problem("unconstrained"), instance.problem("unconstrained")
+        steps = np.outer([0, 0.01, -0.1], np.random.default_rng(0).normal(size=own.density.size))
+        x = own.start() + steps * own.prior_width
+        return np.allclose(own.objective.values(x), reused.objective.values(x), 1e-7, 1e-4)
+    except AsymptoticsError:
+        return False

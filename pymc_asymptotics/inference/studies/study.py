@@ -2,69 +2,30 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
+from pymc_asymptotics.errors import OptionError, warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.replicate import run_batches
-from pymc_asymptotics.inference.studies.quantities import estimates, followed, labels_of
-from pymc_asymptotics.inference.studies.replication import Plan, Record, replicate
+from pymc_asymptotics.inference.studies.experiment import Experiment, pseudo_true
+from pymc_asymptotics.inference.studies.quantities import followed, labels_of
+from pymc_asymptotics.inference.studies.replication import TESTS, Plan, Record
 from pymc_asymptotics.inference.studies.result import Study
-from pymc_asymptotics.inference.studies.reuse import Recogniser
 from pymc_asymptotics.inference.studies.summary import (
     failure_table,
     rejection_tables,
     size_table,
     typical_radius,
 )
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.wrap import Wrapped
 from pymc_asymptotics.numerics.threads import numerical_work
 
 BATCH = 20
-LARGER = 400  # times the largest size, so that the pseudo-true point is good to 0.05 se there
-
-_RECOGNISERS: dict[tuple[str, int], Recogniser] = {}  # of the latest study, in this process
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """All that a worker needs."""
-
-    build: Callable[[Any], Any]
-    simulate: Callable[[np.random.Generator, int], Any]
-    pilot_seed: int
-    token: str
-
-    def model(self, rng: np.random.Generator, n: int) -> Any:
-        if (built := self.build(self.simulate(rng, n))) is None:
-            raise ModelError("`build` must return the model; it returned None.")
-        return built
-
-    def recogniser(self, n: int) -> Recogniser:
-        if (found := _RECOGNISERS.get((self.token, n))) is None:
-            self.forget(others=True)
-            rng = np.random.default_rng([self.pilot_seed, n])
-            found = _RECOGNISERS[self.token, n] = Recogniser(self.model(rng, n), self.model(rng, n))
-        return found
-
-    def forget(self, others: bool = False) -> None:
-        for key in list(_RECOGNISERS):
-            if (key[0] != self.token) == others:
-                _RECOGNISERS.pop(key, None)
-
-    def run(self, rng: np.random.Generator, count: int, n: int, plan: Plan) -> list[Record]:
-        with numerical_work(), silenced():
-            recogniser = self.recogniser(n)
-            return [
-                replicate(recogniser.read(self.model(own, n)), plan, own)
-                for own in rng.spawn(count)
-            ]
 
 
 @numerical_work()
@@ -130,15 +91,12 @@ def study(
         problem = pilots[-1].likelihood()
         if truth is not None:
             options.names("truth", list(truth), list(problem.quantities.shapes))
-            var_names = (
-                [name for name in truth if name not in pilots[-1].latent]
-                if var_names is None
-                else var_names
-            )
+            if var_names is None:
+                var_names = [name for name in truth if name not in pilots[-1].latent]
         names = _of_fixed_shape(followed(problem, var_names), pilots, var_names is not None)
         if h0 is not None:
             _ = Null.read(problem, h0).restriction
-        values = _pseudo_true(experiment, names, sizes[-1], rng) if truth is None else truth
+        values = pseudo_true(experiment, names, sizes[-1], rng) if truth is None else truth
         outputs = problem.chosen(tuple(names))
         flat = _by_element("truth", values, outputs.shapes)
         discrete = [
@@ -146,16 +104,13 @@ def study(
             for name, shape in outputs.shapes.items()
             for _ in np.ndindex(shape)
         ]
-        plan, labels = (
-            Plan(tuple(names), flat, np.array(discrete), h0, ci_prob),
-            labels_of(problem, names),
-        )
+        plan = Plan(tuple(names), labels_of(problem, names), flat, np.array(discrete), h0, ci_prob)
         radii = None if radius is None else _by_element("radius", radius, outputs.shapes)
         records, interrupted = _run(experiment, plan, sizes, replications, rng, n_jobs, progressbar)
     finally:
         experiment.forget()
     radii = typical_radius(next(iter(records.values())), plan) if radii is None else radii
-    tables = {n: size_table(own, plan, n, radii, labels) for n, own in records.items()}
+    tables = {n: size_table(own, plan, n, radii) for n, own in records.items()}
     failures = failure_table(records)
     findings = _findings(records, failures, replications * len(sizes) * interrupted)
     for finding in findings:
@@ -164,7 +119,7 @@ def study(
         pd.concat(tables, names=["n", "variable"]),
         *((None, None) if h0 is None else rejection_tables(records, plan)),
         problem.snapshot.labels.dataset(outputs.split(flat)),
-        pd.Series(radii, labels),
+        pd.Series(radii, plan.labels),
         failures,
         interrupted,
         ci_prob,
@@ -192,23 +147,6 @@ def _by_element(what: str, values: Any, shapes: Mapping[str, tuple[int, ...]]) -
         except (KeyError, TypeError, ValueError):
             raise OptionError(f"`{what}` needs numbers of shape {shape} for {name!r}.") from None
     return np.concatenate(parts)
-
-
-def _pseudo_true(
-    experiment: Experiment, names: list[str], largest: int, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """The MLE of a far larger sample, as the mean over pieces that each fit in memory."""
-    piece, found = min(LARGER * largest, max(20 * largest, 200_000)), []
-    for _ in range(-(-LARGER * largest // piece)):
-        try:
-            problem, peak, _ = wrap(experiment.model(rng, piece)).maximum("likelihood")
-            outputs = problem.chosen(tuple(names))
-            found.append(estimates(problem, peak, outputs).value)
-        except AsymptoticsError as error:
-            raise ModelError(
-                f"The pseudo-true point could not be estimated at n = {piece:,}, so pass `truth=`. {error}"
-            ) from error
-    return outputs.split(np.median(found, 0) if problem.state else np.mean(found, 0))
 
 
 def _run(
@@ -256,11 +194,17 @@ def _findings(
             f"The study was interrupted after {len(everything):,} of {planned:,} replications."
         )
         found.append(Finding("interrupted", (), message, "The tables are of those that finished."))
-    if len(failures):
-        n, part, reason = failures["count"].idxmax()
+    # A test that is refused every time has not failed: it does not suit the hypothesis.
+    refused = [test for test in TESTS if all(test in record.failures for record in everything)]
+    for test in refused:
+        reason = failures.xs(test, level="part")["count"].idxmax()[1]
+        message = f"No replication has the {test} test: {reason.removesuffix('.')}."
+        found.append(Finding("not_applicable", (), message, "Its rejection rate is NaN."))
+    if failed := sum(bool(record.failures.keys() - refused) for record in everything):
+        n, part, reason = failures.drop(refused, level="part")["count"].idxmax()
         message = (
-            f"In {sum(bool(record.failures) for record in everything):,} of {len(everything):,} "
-            f"replications some part failed, most often {part!r} at n = {n:,} ({reason})."
+            f"In {failed:,} of {len(everything):,} replications some part failed, most often "
+            f"{part!r} at n = {n:,} ({reason})."
         )
         remedy = "Each average is over the replications that have it; `.failures` has the counts."
         found.append(Finding("failed_refits", (), message, remedy))

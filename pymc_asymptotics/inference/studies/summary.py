@@ -18,9 +18,7 @@ def typical_radius(records: Sequence[Record], plan: Plan) -> np.ndarray:
     return pd.DataFrame(_stacked(records, "sd", len(plan.truth))).median().to_numpy()
 
 
-def size_table(
-    records: Sequence[Record], plan: Plan, n: int, radius: np.ndarray, labels: Sequence[str]
-) -> pd.DataFrame:
+def size_table(records: Sequence[Record], plan: Plan, n: int, radius: np.ndarray) -> pd.DataFrame:
     """Means over the replications in which each quantity exists, with Monte Carlo errors."""
     count, truth, z = len(plan.truth), plan.truth, ndtri(0.5 + plan.ci_prob / 2)
 
@@ -65,8 +63,10 @@ def size_table(
         if name.startswith("rmse"):
             mean, error = np.sqrt(mean), error / np.maximum(2 * np.sqrt(mean), 1e-300)
         means[name], errors[f"{name}_mcse"] = mean, error
-    failed = sum(not {"mle", "posterior"}.isdisjoint(record.failures) for record in records)
-    return pd.DataFrame({**means, "replications": len(records), "failed": failed, **errors}, labels)
+    failed = sum(bool(record.failures.keys() - TESTS.keys()) for record in records)
+    return pd.DataFrame(
+        {**means, "replications": len(records), "failed": failed, **errors}, plan.labels
+    )
 
 
 def rejection_tables(
