@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ ROWS_AT_EACH_END = 10
 DIGITS = 4
 MAX_DIGITS = 10
 GAP = "..."
+INTERVAL_COLUMNS = ("estimate", "lower", "upper")
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,11 @@ def table_cells(table: pd.DataFrame) -> Cells:
 
 
 def _format_rows(table: pd.DataFrame) -> list[list[str]]:
-    rows = []
+    rows, ends = [], table.columns.isin(INTERVAL_COLUMNS)
     for label, *values in table.itertuples(name=None):
         labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
-        digits = _digits_to_tell_apart([value for value in values if pd.api.types.is_float(value)])
-        rows.append([*map(str, labels), *(_format_cell(value, digits) for value in values)])
+        fine = _digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
+        rows.append([*map(str, labels), *map(_format_cell, values, np.where(ends, fine, DIGITS))])
     return rows
 
 

@@ -50,11 +50,15 @@ def panel_grid(
     return grid
 
 
-def add_legend(grid: "PlotCollection", handles: dict[str, Any]) -> None:
+def add_legend(grid: "PlotCollection", handles: dict[str, Any], title: str | None = None) -> None:
     """Put a legend of the named artists beside the panels."""
     # Matplotlib reads `$` as mathematics, so the names go in after that is switched off.
     legend = grid.get_viz("figure").legend(
-        list(handles.values()), [""] * len(handles), loc="outside right upper", frameon=False
+        list(handles.values()),
+        [""] * len(handles),
+        loc="outside right center",
+        frameon=False,
+        title=title,
     )
     for text, name in zip(legend.get_texts(), handles, strict=True):
         text.set(text=name, parse_math=False)

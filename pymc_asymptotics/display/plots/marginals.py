@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pymc_asymptotics.display.plots.canvas import add_legend, panel_grid
+from pymc_asymptotics.display.plots.styles import REFERENCE_COLOUR, line_style, marker_style
 
 if TYPE_CHECKING:
     from arviz import PlotCollection
 
-REFERENCE_COLOUR = "0.75"
-# Lines differ in dash as well as colour, for print and for colour-blind readers.
-LINE_STYLES = ("--", "-", "-.", ":")
-MARKERS = ("x", "o", "^", "s")
 MAX_DISCRETE_VALUES = 40
 
 
@@ -76,8 +73,7 @@ def _draw_probabilities(
     artists = {reference: axes.bar(values, heights, 0.7 * spacing, color=REFERENCE_COLOUR)}
     for i, name in enumerate(methods):
         if name in draws:
-            marker = MARKERS[i % len(MARKERS)]
-            (artists[name],) = axes.plot(*shares(name), marker, color=f"C{i}", fillstyle="none")
+            (artists[name],) = axes.plot(*shares(name), **marker_style(i))
     if np.all(values == values.round()):
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     return artists
@@ -91,8 +87,7 @@ def _draw_densities(
     }
     for i, name in enumerate(methods):
         if name in draws:
-            style = LINE_STYLES[i % len(LINE_STYLES)]
-            (artists[name],) = axes.plot(*_density(draws[name]), linestyle=style, color=f"C{i}")
+            (artists[name],) = axes.plot(*_density(draws[name]), **line_style(i))
     return artists
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from math import isqrt
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,10 @@ import xarray as xr
 from pymc_asymptotics.display.cells import MAX_ROWS, format_names, format_number
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
 from pymc_asymptotics.display.plots.marginals import plot_marginals
+from pymc_asymptotics.display.plots.pairs import plot_pairs
+from pymc_asymptotics.display.plots.quantiles import plot_quantiles
 from pymc_asymptotics.errors import OptionError
+from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.compare.agreement import (
     MAX_MEAN_MCSE,
     MEAN_TOLERANCE,
@@ -24,6 +28,7 @@ from pymc_asymptotics.inference.compare.alignment import read_var_names, require
 if TYPE_CHECKING:
     from arviz import PlotCollection
 
+PLOTS = {"marginals": plot_marginals, "pairs": plot_pairs, "quantiles": plot_quantiles}
 ERROR_COLUMNS = ["mean_error", "sd_ratio", "tail_error"]
 RULE = (
     f"Errors are in reference standard deviations. A row disagrees beyond {MEAN_TOLERANCE} in the "
@@ -94,18 +99,24 @@ class Comparison(Displayed):
         self,
         var_names: str | Sequence[str] | None = None,
         *,
+        kind: Literal["marginals", "pairs", "quantiles"] = "marginals",
         max_panels: int = 12,
         col_wrap: int = 3,
         figure_kwargs: dict[str, Any] | None = None,
     ) -> "PlotCollection":
-        """Draw the approximate marginals over the reference's.
+        """Draw the approximations beside the reference.
 
         Parameters
         ----------
         var_names : str or sequence of str, optional
             Variables, or elements as the table labels them. By default, all.
+        kind : {"marginals", "pairs", "quantiles"}
+            ``"marginals"`` draws each approximate density over the reference's. ``"pairs"`` draws
+            the reference's draws of two elements under the 50% and 95% contours of the normal
+            with each approximation's mean and covariance. ``"quantiles"`` draws approximate
+            against reference quantiles, which shows errors in the tails that densities hide.
         max_panels : int
-            With more elements than this, those that agree least are drawn.
+            If the elements need more panels than this, those that agree least are drawn.
         col_wrap : int
             Panels in a row.
         figure_kwargs : dict, optional
@@ -116,8 +127,11 @@ class Comparison(Displayed):
         arviz.PlotCollection
             With Matplotlib panels along the dimension ``panel``.
         """
-        if min(max_panels, col_wrap) < 1:
-            raise OptionError("max_panels and col_wrap must be at least 1.")
+        options.one_of("kind", kind, list(PLOTS))
+        most, col_wrap = (
+            options.count("max_panels", max_panels),
+            options.count("col_wrap", col_wrap),
+        )
         rows = self._rows.reset_index()
         if var_names is not None:
             names = read_var_names(var_names)
@@ -126,9 +140,13 @@ class Comparison(Displayed):
             )
             rows = rows[rows["name"].isin(names) | rows["variable"].isin(names)]
         elements = rows.groupby(["name", "element", "variable"], sort=False)["discrepancy"].max()
-        worst = elements[elements.rank(method="first", ascending=False) <= max_panels]
+        if kind == "pairs":
+            if len(elements) < 2:
+                raise OptionError('A plot of pairs needs two elements. Try `kind="quantiles"`.')
+            most = (1 + isqrt(1 + 8 * most)) // 2  # k elements make k (k - 1) / 2 pairs
+        worst = elements[elements.rank(method="first", ascending=False) <= most]
         panels = [(label, self._element_draws(name, i)) for name, i, label in worst.index]
-        grid = plot_marginals(panels, self._reference_name, col_wrap, figure_kwargs)
+        grid = PLOTS[kind](panels, self._reference_name, col_wrap, figure_kwargs)
         if len(worst) < len(elements):
             grid.add_title(f"The {len(worst)} of {len(elements):,} elements that agree least")
         return grid

@@ -48,7 +48,7 @@ def compare(
     reference : xarray.DataTree, optional
         MCMC output. By default NUTS runs four chains of 1,000 draws.
     model : optional
-        A PyMC model or the result of `wrap`; by default, that of the enclosing ``with`` block.
+        A PyMC, Bambi or wrapped model; by default, that of the enclosing ``with`` block.
         Not needed when both `approx` and `reference` are given.
     var_names : str or sequence of str, optional
         The variables to compare. By default, those that both sides have.
@@ -129,6 +129,7 @@ def compare(
                 # The comparison reports on convergence itself.
                 **{"quiet": not progressbar, "compute_convergence_checks": False} | options,
             )
+        reference = wrapped.reported(reference)
         seconds[reference_name] = perf_counter() - start
     return judge(approximations, reference, reference_name, names, seconds)
 
