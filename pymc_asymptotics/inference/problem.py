@@ -20,6 +20,7 @@ from pymc_asymptotics.inference.starts import (
     scattered,
 )
 from pymc_asymptotics.model.density import Density, Target, total
+from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.simulation import Simulator
 from pymc_asymptotics.numerics.differences import widths
@@ -142,7 +143,7 @@ class Problem:
         return not self._reads[names].isdisjoint(self._data)
 
     def chosen(self, names: tuple[str, ...]) -> Outputs:
-        """Some quantities that are free of the latents, traced once for all variants if possible."""
+        """Quantities that are free of the latents, traced once for all variants if possible."""
         own = self.reads_new_data(names) or self.state
         cache = self._own_chosen if own else self._chosen
         if names not in cache:
@@ -228,7 +229,8 @@ class Problem:
         x = given_start(self.density, self.initvals, initvals)
         if initvals is None and self._start is not None:
             x = self._start
-        found = feasible_start(objective or self.objective, self.density, self.target, x)
+        with blaming_shapes(self.snapshot):
+            found = feasible_start(objective or self.objective, self.density, self.target, x)
         if found is None:
             raise NotIntegrableError([*self.density.latents], "their density has no maximum")
         return found

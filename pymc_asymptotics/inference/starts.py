@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.model.density import Density, Target
+from pymc_asymptotics.model.faults import non_finite_input
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.peak import Peak
@@ -81,28 +82,36 @@ def _blame_terms(density: Density, target: Target, x: np.ndarray) -> None:
     values = density.context().program(list(terms.values()))(
         x, *[density.latent_start] * bool(density.latents)
     )
-    problems = []
-    for name, term in zip(terms, values, strict=True):
-        if not (bad := ~np.isfinite(term)).any():
-            continue
-        problems.append(repr(name))
-        y = density.snapshot.observations.get(name)
-        if y is not None and y.shape == term.shape and y.ndim:
-            first = np.argwhere(bad)[0]
-            problems[-1] += (
-                f" (at {bad.sum()} of {y.size} values, first {y[*first]} at {first.tolist()})"
-            )
-    if not problems and density.latents:
+    faults = {name: ~np.isfinite(term) for name, term in zip(terms, values, strict=True)}
+    faults = {name: bad for name, bad in faults.items() if bad.any()}
+    if not faults and density.latents:
         return
-    if not problems:
+    if not faults:
         raise ModelError(
             "The log-density has no finite derivative at the start or anywhere tried around it. "
             "Pass `initvals=` at which it has one."
         )
+    snapshot, places = density.snapshot, []
+    for name, bad in faults.items():
+        places.append(repr(name))
+        y = snapshot.observations.get(name)
+        if y is not None and y.shape == bad.shape and y.ndim:
+            first = np.argwhere(bad)[0]
+            places[-1] += (
+                f" (at {bad.sum()} of {y.size} values, first {y[*first]:g} at {first.tolist()})"
+            )
+    name = next(iter(faults))
+    if source := non_finite_input(snapshot, terms[name]):
+        advice = f"{name!r} reads {source}. Drop or fill in such values"
+    elif name in snapshot.observed:
+        advice = "Check that the data are finite and lie in the distribution's support"
+    elif name in snapshot.free:
+        advice = f"Check that the arguments of the prior on {name!r} are valid"
+    else:
+        advice = f"Check that some values of the parameters make {name!r} finite"
     raise ModelError(
-        f"The log-density of {listing(problems)} is not finite at the start, or anywhere tried "
-        "around it. Check that the data lie in the distribution's support and that no predictor "
-        "is NaN or infinite, or pass `initvals=`."
+        f"The log-density of {listing(places)} is not finite at the start, or anywhere tried "
+        f"around it. {advice}, or pass `initvals=`."
     )
 
 
@@ -120,7 +129,7 @@ def scattered(
 
 
 def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> np.ndarray:
-    """Likely places for other modes: mirror images and relabellings first, then the prior's bulk."""
+    """Likely places for other modes: mirror images and relabellings, then the prior's bulk."""
     rng, signed, mode = np.random.default_rng(0), ~density.logarithmic, peak.x
     seeds = [np.where(signed, -mode, mode), 2 * density.start - mode]
     for flip in (1, -1):

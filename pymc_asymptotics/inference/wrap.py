@@ -22,6 +22,7 @@ from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
 from pymc_asymptotics.model import charts
 from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
 from pymc_asymptotics.model.density import Density, Target
+from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.latents import Structure, choose_latents, ignorable, obstacle
 from pymc_asymptotics.model.potentials import potential_roles
@@ -69,7 +70,8 @@ class Wrapped(Displayed):
             )
         self.potentials = potential_roles(snapshot, prior_potentials)
         if isinstance(latent, str) and latent == "auto":
-            latent = choose_latents(self.structure)
+            with blaming_shapes(snapshot):
+                latent = choose_latents(self.structure)
         chosen = options.names("latent", latent, [*snapshot.free])
         self.latent = tuple(name for name in snapshot.free if name in chosen)
         self.parameters = tuple(name for name in snapshot.free if name not in chosen)
@@ -103,7 +105,8 @@ class Wrapped(Displayed):
         """The result of `make`, which runs once for each key."""
         with self._lock:
             if key not in self._kept:
-                self._kept[key] = make()
+                with blaming_shapes(self.snapshot):
+                    self._kept[key] = make()
             return self._kept[key]
 
     @cached_property

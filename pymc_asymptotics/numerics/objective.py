@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Cost:
-    """Estimated from the graph, never timed, so that seeded results do not depend on the machine."""
+    """Estimated from the graph, never timed, so seeded results do not depend on the machine."""
 
     value: float  # seconds for each point of a batch
     call: float  # seconds for each call
