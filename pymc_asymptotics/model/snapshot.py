@@ -120,6 +120,13 @@ class Snapshot:
         originals = {id(variable.container): variable for variable in self._shared}
         copies = [v for v in ancestors(graphs) if id(getattr(v, "container", None)) in originals]
         graphs = rebuild(graphs, {copy: originals[id(copy.container)] for copy in copies})
+        for index, (name, rv) in enumerate(self.free.items()):
+            if self.family(name) == "TruncatedNormal" and self._initial_values.get(rv) is None:
+                starts = dict(zip(self.free.values(), graphs, strict=True))
+                if not is_labelled(rv):
+                    arguments = rebuild(rv.owner.inputs[-4:], starts)
+                    better = _one_sided_start(graphs[index], *arguments)
+                    graphs = rebuild(graphs, {graphs[index]: better})
         values = self.sampler({}, graphs)(stream(np.random.default_rng(0)))
         return dict(zip(self.free, values, strict=True))
 
@@ -214,6 +221,15 @@ class Snapshot:
         finally:
             for variable in changed:
                 variable.set_value(current[variable], borrow=True)
+
+
+def _one_sided_start(
+    start: Variable, mu: Variable, sigma: Variable, lower: Variable, upper: Variable
+) -> Variable:
+    """PyMC starts a truncated normal at 1 from its only limit, whatever its units."""
+    inside = pt.minimum(pt.maximum(mu, lower + sigma / 2), upper - sigma / 2)
+    better = pt.cast(pt.where(pt.isinf(upper - lower), inside, start), start.type.dtype)
+    return start.type.filter_variable(better)
 
 
 def _random_density(name: str) -> ModelError:
