@@ -28,7 +28,7 @@ def fit_group(
 ) -> xr.Dataset:
     """In the layout of pymc-extras and `pm.find_MAP`."""
     variables = {
-        "mean_vector": ("rows", mean),
+        "mean_vector": ("rows", mean.copy()),  # it may be the mode that a wrapped model keeps
         "covariance_matrix": (("rows", "columns"), covariance),
     }
     names = np.array(labels, str)
