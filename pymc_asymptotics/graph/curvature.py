@@ -43,7 +43,8 @@ class SparseJacobian:
         full |= np.bincount(thin.indices, minlength=width) > max(self.height / 4, 64)
         self.full = np.flatnonzero(full)
         lengths = np.diff(thin[:, ~full].indptr).astype(float)
-        if lengths @ lengths > 0.05 * self.height * float(width) ** 2:  # BLAS would be faster
+        nearly_full = len(self.full) >= 0.9 * width
+        if nearly_full or lengths @ lengths > 0.05 * self.height * float(width) ** 2:  # for BLAS
             self.full = np.arange(width)
         if len(self.full) * self.height > 8 * MAX_ENTRIES:
             raise TooDenseError

@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 
 from pymc_asymptotics.graph.elementwise import kind_of
+from pymc_asymptotics.graph.private import has_custom_generator
 from pymc_asymptotics.graph.tape import Step, Tape, Value, widen
 from pymc_asymptotics.numerics.linalg import solve_triangular
 
@@ -30,9 +31,9 @@ def lower_draw(
     op = node.op
     rank = op.batch_ndim(node)
     ndims = [variable.type.ndim for variable in node.inputs[2:]]
-    written_by_user = not op.rng_fn.__module__.startswith(("pytensor.", "pymc.")) or hasattr(
-        op, "_random_fn"
-    )
+    written_by_user = not op.rng_fn.__module__.startswith(
+        ("pytensor.", "pymc.")
+    ) or has_custom_generator(op)
 
     draw = _conditional_autoregression if type(op).__name__ == "CARRV" else op.rng_fn
 

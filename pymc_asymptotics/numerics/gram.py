@@ -8,6 +8,7 @@ from pymc_asymptotics.numerics.colouring import Probes
 from pymc_asymptotics.numerics.segments import Summer, expand
 
 ROWS_AT_ONCE = 2048
+FEW_HUBS = 8
 
 
 class Gram:
@@ -44,6 +45,38 @@ class Gram:
         self._by_thin = Summer(self.thin_of, len(self.thin))
         self._by_left = Summer(left, height)
 
+    @cached_property
+    def _arrow(self) -> tuple[np.ndarray, ...] | None:
+        """D as its diagonal and a few full rows, which is what a scale or a shape gives it."""
+        left, right = self.middle
+        degree = np.bincount(left, minlength=self.height)
+        rank = degree * self.height + np.arange(self.height)
+        own = np.flatnonzero(rank[left] > rank[right])
+        hubs, row = np.unique(left[own], return_inverse=True)
+        diagonal = np.flatnonzero(left == right)
+        if len(hubs) > FEW_HUBS or len(diagonal) < self.height:
+            return None
+        return diagonal, hubs, own, row * self.height + right[own]
+
+    def _arrow_product(self, d: np.ndarray, full: np.ndarray) -> np.ndarray:
+        diagonal, hubs, own, cells = self._arrow or ()
+        rows = np.zeros((*d.shape[:-1], len(hubs) * self.height))
+        rows[..., cells] = d.take(own, -1)
+        rows = rows.reshape(*d.shape[:-1], len(hubs), self.height)
+        product = full[..., hubs] @ (rows @ full.mT)
+        product, d = product + product.mT, d.take(diagonal, -1)
+        # In pieces that stay in the cache: the weighted copy is as large as the data.
+        for start in range(0, self.height, ROWS_AT_ONCE):
+            columns, weights = (
+                x[..., start : start + ROWS_AT_ONCE] for x in (full, d[..., None, :])
+            )
+            if (weights <= 0).all():  # BLAS halves the work for a matrix times its own transpose
+                scaled = columns * np.sqrt(-weights)
+                product -= scaled @ scaled.mT
+            else:
+                product += (columns * weights) @ columns.mT
+        return product
+
     def _middle_times(self, d: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self.diagonal:
             return d[..., None, :] * columns
@@ -59,11 +92,8 @@ class Gram:
         if not len(self.full):
             return thin
         full = j[..., : len(self.full), :]
-        if self.diagonal and not len(self.thin):
-            # In pieces that stay in the cache: the weighted copy is as large as the data.
-            pieces = (slice(i, i + ROWS_AT_ONCE) for i in range(0, self.height, ROWS_AT_ONCE))
-            corner = sum((full[..., at] * d[..., None, at]) @ full[..., at].mT for at in pieces)
-            return np.asarray(corner)[..., *self.corner]
+        if not len(self.thin) and self._arrow is not None:
+            return self._arrow_product(d, full)[..., *self.corner]
         weighted = self._middle_times(d, full)
         values = j.reshape(*j.shape[:-2], 1, -1).take(self.side.source, -1)
         mixed = self._by_thin(weighted.take(self.side.rows, -1) * values)

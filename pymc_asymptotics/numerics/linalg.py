@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from pymc_asymptotics.numerics.threads import threads_for
+
 SMALL = 12  # up to this order, looping over rows beats looping over the batch
 
 
@@ -21,9 +23,18 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if math.prod(b.shape[:-2]) == 1:
         return (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(shape)
     if math.prod(a.shape[:-2]) == 1:
-        product = b.mT.reshape(-1, b.shape[-2]) @ a.reshape(a.shape[-2:]).T
+        product = _rows_times(b.mT.reshape(-1, b.shape[-2]), a.reshape(a.shape[-2:]).T)
         return product.reshape(*shape[:-2], shape[-1], shape[-2]).mT
     return a @ b
+
+
+def _rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Unit vectors, which is how a Jacobian is probed, only pick rows of the matrix."""
+    if matrix.shape[0] < 48 or (np.count_nonzero(rows, axis=1) > 1).any():
+        with threads_for(len(rows) * matrix.size):
+            return rows @ matrix
+    picked = (rows != 0).argmax(1)
+    return matrix.T.take(picked, 1).T * rows[np.arange(len(rows)), picked, None]
 
 
 def cholesky(a: np.ndarray, lower: bool = True) -> np.ndarray:

@@ -100,25 +100,37 @@ def straight_escape(objective: Objective, top: Climb, ways: list[np.ndarray]) ->
 
 def curved_escape(objective: Objective, top: Climb, space: Space) -> np.ndarray | None:
     """Push out a coordinate that has come far and lost its curvature, and let the others follow."""
-    travelled, curvature = top.x - space.neutral, np.abs(np.diag(top.hessian))
-    predicted = curvature * travelled**2
-    spent = ~space.logarithmic & (curvature < 1e-4 * top.steepest**2) & (predicted < 0.1)
-    axes = np.eye(len(top.x))
-    ways = axes[spent] * travelled
-    falls = top.value - objective.values(top.x - ways) if len(ways) else np.zeros(0)
-    for way in ways[falls > VISIBLE + 10 * predicted[spent]][:3]:
-        if objective.values(top.x + way) > top.value - NEGLIGIBLE:
-            together = straight_escape(objective, top, [travelled * spent])
-            return way if together is None else together
-        others = way == 0
-        scale = np.sqrt(curvature[others]) + 1e-150
-        own = top.hessian[np.ix_(others, others)] / np.outer(scale, scale)
-        step = way / 4
-        step[others] = np.linalg.lstsq(own, -(top.hessian @ step)[others] / scale)[0] / scale
-        x, value = best_across(objective, top.x + step, axes[:, others])
-        if value > top.value - NEGLIGIBLE:
+    travelled, scale = top.x - space.neutral, np.sqrt(np.abs(np.diag(top.hessian))) + 1e-150
+    faded = ~space.logarithmic & (scale < 1e-2 * top.steepest)
+    if not faded.any():
+        return None
+    # A ridge is level once the others follow as well, so there only a coordinate's own bend counts.
+    curvatures, vectors = np.linalg.eigh(-top.hessian / np.outer(scale, scale))
+    inverse = (vectors / curvatures) @ vectors.T if curvatures[0] > 1e-6 else np.eye(len(scale))
+    predicted = (scale * travelled) ** 2 / np.diag(inverse)
+    spent, axes = faded & (predicted < 0.1), np.eye(len(scale))
+    for j in np.flatnonzero(spent)[np.argsort(-np.abs(travelled * top.steepest)[spent])][:3]:
+        alone, others = axes[j] * travelled, np.delete(axes, j, 1)
+        floor = top.value - VISIBLE - 10 * predicted[j]
+        if objective.values(top.x - alone) > floor:
+            continue
+        if (way := straight_escape(objective, top, [travelled * spent, alone])) is not None:
+            return way
+        followed = inverse[j] / scale * (scale[j] * travelled[j] / inverse[j, j])
+        step = followed / 4  # a logarithmic coordinate may well grow in proportion on its own scale
+        proportional = np.where(space.logarithmic & (step > -1), np.log1p(step), step)
+        starts = top.x + np.array([step, proportional])
+        x, value = best_across(objective, starts[objective.values(starts).argmax()], others)
+        outward = value > top.value - NEGLIGIBLE
+        if outward and best_across(objective, top.x - followed, others)[1] < floor:
             return x - top.x
     return None
+
+
+def rounding_noise(objective: Objective, x: np.ndarray, logarithmic: np.ndarray) -> float:
+    """How much the function jitters here; far out on a log scale, cancellation can swamp it."""
+    values = objective.values(x + np.outer(1e-8 * np.arange(8), logarithmic))
+    return float(np.abs(np.diff(values, 2)).max()) if np.isfinite(values).all() else 0.0
 
 
 def best_across(objective: Objective, x: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, float]:
