@@ -1,5 +1,6 @@
 """From draws of the unconstrained parameters to draws of everything a user has named."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -24,18 +25,29 @@ OUTSIDE = 0.01  # share of a natural-scale normal beyond the support that is wor
 type Draws = tuple[dict[str, np.ndarray], list[Finding]]
 
 
+def require_room(draws: int, size: int) -> None:
+    """Refuse before anything is drawn, not when memory runs out."""
+    if draws * size > MAX_DRAWN:
+        raise ModelError(
+            f"{draws:,} draws of this model are {draws * size:.2g} numbers, and the limit is "
+            f"{MAX_DRAWN:.0g}. Ask for fewer with `draws=`, or store less with `var_names=`."
+        )
+
+
 def chosen_quantities(
     problem: Problem, var_names: Sequence[str] | None, draws: int
 ) -> tuple[list[str], list[str]]:
     """The names to store, and those left out for their size."""
-    shapes, free = problem.quantities.shapes, problem.snapshot.free
-    if var_names is not None:
-        wanted = options.names("var_names", var_names, list(shapes))
-        return [name for name in shapes if name in free or name in wanted], []
-    large = [
-        n for n, s in shapes.items() if n not in free and draws * np.prod(s) > MAX_DETERMINISTIC
-    ]
-    return [name for name in shapes if name not in large], large
+    sizes = {name: math.prod(shape) for name, shape in problem.quantities.shapes.items()}
+    free, large = problem.snapshot.free, []
+    if var_names is None:
+        large = [n for n in sizes if n not in free and draws * sizes[n] > MAX_DETERMINISTIC]
+        names = [name for name in sizes if name not in large]
+    else:
+        wanted = options.names("var_names", var_names, list(sizes))
+        names = [name for name in sizes if name in free or name in wanted]
+    require_room(draws, sum(sizes[name] for name in names))
+    return names, large
 
 
 def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_asymptotics.errors import ModelError, OptionError, warn
+from pymc_asymptotics.errors import ModelError, NoMaximumError, OptionError, warn
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.delta import estimates_and_errors
 from pymc_asymptotics.inference.fit import Fit
@@ -45,6 +46,7 @@ def find_map(
     NoMaximumError
         If there is no maximum, or none is reached.
     """
+    options.flag("jacobian", jacobian)
     wrapped = wrap(model)
     maximum = wrapped.maximum("unconstrained" if jacobian else "posterior", initvals)
     return _fit(wrapped, maximum, "observed", None)
@@ -110,9 +112,22 @@ def covariance_root(problem: Problem, peak: Peak, covariance: str, clusters: Any
     return peak.root
 
 
+def _require_maximum(problem: Problem, peak: Peak) -> list[Finding]:
+    """With the commonest reason for there being none, where it applies."""
+    try:
+        return require_maximum(problem, peak)
+    except NoMaximumError as error:
+        snapshot, size = problem.snapshot, problem.density.size
+        rows = sum(map(snapshot.size, snapshot.observed))
+        if snapshot.potentials or not 0 < rows < size:
+            raise
+        counts = f"The model has {size:,} parameters and only {rows:,} observed value"
+        raise NoMaximumError(f"{error} {counts}{'s' * (rows > 1)}.", error.findings) from None
+
+
 def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
     problem, peak, _ = maximum
-    findings = require_maximum(problem, peak) + maximum.findings
+    findings = _require_maximum(problem, peak) + maximum.findings
     if problem.target == "likelihood":
         findings += incidental_parameters(problem)
     root = covariance_root(problem, peak, covariance, clusters)

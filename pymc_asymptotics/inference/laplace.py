@@ -14,10 +14,10 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.discrete import leading_states
 from pymc_asymptotics.inference.draws import (
-    MAX_DRAWN,
     chosen_quantities,
     natural_draws,
     pointwise_log_likelihood,
+    require_room,
     textbook_draws,
     without_undefined,
 )
@@ -83,14 +83,11 @@ def laplace(
     draws, rng = options.count("draws", draws), options.generator(random_seed)
     options.one_of("correction", correction, ["auto", None])
     options.one_of("scale", scale, ["unconstrained", "natural"])
+    options.flag("log_likelihood", log_likelihood)
     wrapped = wrap(model)
     snapshot = wrapped.snapshot
     stored = snapshot.rvs if log_likelihood else snapshot.free
-    if (numbers := draws * sum(map(snapshot.size, stored))) > MAX_DRAWN:
-        raise ModelError(
-            f"{draws:,} draws of this model are {numbers:.2g} numbers, and the limit is "
-            f"{MAX_DRAWN:.0g}. Ask for fewer with `draws=`."
-        )
+    require_room(draws, sum(map(snapshot.size, stored)))
     request = _Request(draws, correction is not None, scale, initvals, var_names, rng)
     with progress(progressbar, "Approximating the posterior") as advance:
         try:

@@ -15,6 +15,11 @@ def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
         raise OptionError(f"`{name}` must be one of {list(choices)}, not {value!r}.")
 
 
+def flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise OptionError(f"`{name}` must be True or False, not {value!r}.")
+
+
 def count(name: str, value: Any, least: int = 1) -> int:
     whole = isinstance(value, int | float | np.number) and float(value).is_integer()
     if isinstance(value, bool) or not whole or value < least:
@@ -44,7 +49,7 @@ def names(name: str, value: Any, known: Sequence[str]) -> list[str]:
         found = [getattr(item, "name", item) for item in items]
     except TypeError:
         raise OptionError(f"`{name}` must be a list of names, not {value!r}.") from None
-    if unknown := [item for item in found if item not in known]:
+    if unknown := [item for item in found if not isinstance(item, str) or item not in known]:
         raise OptionError(f"`{name}` names {unknown}; the choices are {list(known)}.")
     return list(dict.fromkeys(found))
 

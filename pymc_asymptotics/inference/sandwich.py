@@ -45,7 +45,10 @@ def cluster_numbers(shapes: Mapping[str, tuple[int, ...]], clusters: Any) -> np.
             )
         padded = labels.reshape(labels.shape + (1,) * (len(shape) - labels.ndim))
         columns.append(np.broadcast_to(padded, shape).ravel())
-    numbers = pd.factorize(np.concatenate(columns))[0]
+    try:
+        numbers = pd.factorize(np.concatenate(columns))[0]
+    except TypeError as error:
+        raise OptionError(f"`clusters` must hold numbers or strings ({error}).") from None
     if (numbers < 0).any():
         raise OptionError(f"`clusters` has a missing label, first at position {numbers.argmin()}.")
     return numbers

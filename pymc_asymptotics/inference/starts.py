@@ -10,33 +10,41 @@ from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import non_finite_input
 from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.peak import Peak
 
 SCAN_SECONDS = 0.005
 
 
-def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
-    """The model's start, overridden by each dict of natural or transformed values in turn."""
-    snapshot, given = density.snapshot, {}
-    for each in initvals:
-        if not isinstance(each, Mapping | None):
-            raise OptionError(f"`initvals` must be a dict of values by name, not {each!r}.")
-        given |= {getattr(key, "name", key): value for key, value in (each or {}).items()}
+def natural_start(snapshot: Snapshot, initvals: Mapping[Any, Any] | None) -> dict[str, np.ndarray]:
+    """A checked copy of `initvals`, keyed by name."""
+    if not isinstance(initvals, Mapping | None):
+        raise OptionError(f"`initvals` must be a dict of values by name, not {initvals!r}.")
     natural = {}
-    for name, value in given.items():
-        if name not in snapshot.free:
+    for key, given in (initvals or {}).items():
+        if (name := getattr(key, "name", key)) not in snapshot.free:
             raise OptionError(
                 f"`initvals` names {name!r}, which is not a free variable. Give values on the "
                 f"natural scale for any of {list(snapshot.free)}."
             )
         try:
-            value = np.asarray(value, float).astype(snapshot.start[name].dtype)
-            natural[name] = np.broadcast_to(value, snapshot.shapes[name])
+            value = np.broadcast_to(np.asarray(given, float), snapshot.shapes[name])
         except (TypeError, ValueError):
             raise OptionError(
                 f"`initvals[{name!r}]` must be numbers of shape {snapshot.shapes[name]}."
             ) from None
+        if snapshot.is_discrete(name) and not (np.isfinite(value) & (value == value.round())).all():
+            raise OptionError(f"`initvals[{name!r}]` must be whole numbers, as it is discrete.")
+        natural[name] = value.astype(snapshot.start[name].dtype)
+    return natural
+
+
+def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
+    """The model's start, overridden by each dict of natural values in turn."""
+    natural: dict[str, np.ndarray] = {}
+    for each in initvals:
+        natural |= natural_start(density.snapshot, each)
     x = density.unconstrain(natural)[0]
     if outside := [name for name in density.owners(~np.isfinite(x)) if name in natural]:
         raise OptionError(

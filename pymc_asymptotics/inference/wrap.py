@@ -19,6 +19,7 @@ from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.discrete import leading_states, summed_out
 from pymc_asymptotics.inference.integration import refined
 from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
+from pymc_asymptotics.inference.starts import natural_start
 from pymc_asymptotics.model import charts
 from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
 from pymc_asymptotics.model.density import Density, Target
@@ -62,7 +63,8 @@ class Wrapped(Displayed):
         backend: Backend = "auto",
     ) -> None:
         options.one_of("backend", backend, ["auto", "numpy", "numba"])
-        self.snapshot, self.backend, self.initvals = snapshot, backend, initvals
+        self.snapshot, self.backend = snapshot, backend
+        self.initvals = None if initvals is None else natural_start(snapshot, initvals)
         self.structure = Structure(snapshot)
         if prior_potentials is not None:
             prior_potentials = options.names(
@@ -75,7 +77,7 @@ class Wrapped(Displayed):
         chosen = options.names("latent", latent, [*snapshot.free])
         self.latent = tuple(name for name in snapshot.free if name in chosen)
         self.parameters = tuple(name for name in snapshot.free if name not in chosen)
-        if not isinstance(bounds or {}, Mapping):
+        if not isinstance(bounds, Mapping | None):
             raise OptionError("`bounds` must be a dict, such as {'slope': (-np.inf, np.inf)}.")
         self.bounds = {getattr(key, "name", key): pair for key, pair in (bounds or {}).items()}
         charts.bounded({}, self.bounds, self.parameters)
