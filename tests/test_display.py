@@ -2,12 +2,13 @@ import io
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from time import perf_counter
+from time import perf_counter, process_time
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from pymc_asymptotics.display.cells import format_number, table_cells
 from pymc_asymptotics.display.html import render_html
@@ -17,6 +18,7 @@ from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.display.text import render_text
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.fit import Fit
 
 PANEL = Panel(
     title="Maximum likelihood",
@@ -113,6 +115,27 @@ def test_significant_digits(value, text):
 def test_a_narrow_interval_keeps_the_digits_that_matter():
     table = pd.DataFrame({"lower": [1987.41], "upper": [1987.44]})
     assert table_cells(table).rows == [["0", "1987.41", "1987.44"]]
+
+
+def test_other_columns_keep_four_digits():
+    table = pd.DataFrame({"mode": [1.03761], "median": [1.03757]})
+    assert table_cells(table).rows == [["0", "1.038", "1.038"]]
+
+
+def test_long_facts_wrap_under_their_value():
+    lines = render_text(replace(PANEL, facts=(("Passed", "check, " * 40),))).splitlines()
+    assert max(map(len, lines)) <= 100 and lines[5].startswith(" " * 8 + "check")
+
+
+def test_backticks_become_code():
+    assert "<code>a &lt; b</code>" in render_html(replace(PANEL, notes=("Try `a < b`.",)))
+
+
+def test_a_fit_of_thousands_of_variables_prints_quickly():
+    values = xr.Dataset({f"v{i}": 1.0 for i in range(3000)})
+    fit = Fit(values, values, xr.DataArray(), 0, tuple(values), (), (), "likelihood", "", "")
+    start = process_time()
+    assert "20 of 3,000 rows" in str(fit) and process_time() - start < 1
 
 
 def test_index_levels_and_cell_types():

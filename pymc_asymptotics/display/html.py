@@ -1,5 +1,6 @@
 """A panel as HTML for notebooks."""
 
+import re
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 STATUS_COLOURS = {"ok": "#1a7f37", "caution": "#9a6700", "problem": "#cf222e"}
 BLOCK = "margin:0.5em 0"
 SMALL_PRINT = f"{BLOCK};font-size:0.9em;opacity:0.8"
+REMEDY = "margin:0.2em 0 0 1.2em"
 CELL = "padding:0.15em 0.7em;border-bottom:1px solid #8884"
 
 
@@ -27,20 +29,25 @@ def render_html(panel: "Panel") -> str:
         _block(escape(panel.verdict)),
         *(
             _block(
-                f"<strong>{escape(finding.kind)}</strong>: {escape(finding.message)} "
-                f"<em>{escape(finding.remedy)}</em>"
+                f"<strong>{escape(finding.kind)}</strong>: {_prose(finding.message)} "
+                + _block(_prose(finding.remedy), REMEDY)
             )
             for finding in panel.findings
         ),
         _facts(panel.facts),
         *(_table(caption, table) for caption, table in panel.tables),
-        *(_block(escape(note), SMALL_PRINT) for note in panel.notes),
+        *(_block(_prose(note), SMALL_PRINT) for note in panel.notes),
     ]
     # The classes stop MathJax from reading a name's dollar signs as mathematics.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" '
         f'style="border-left:4px solid {colour};padding:0.2em 0.8em">{"".join(parts)}</div>'
     )
+
+
+def _prose(text: str) -> str:
+    """Escaped, with what is in backticks set as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _block(markup: str, style: str = BLOCK) -> str:

@@ -18,11 +18,19 @@ def render_text(panel: "Panel") -> str:
     findings = [_paragraph(f"- {item.kind}: {item}", indent="  ") for item in panel.findings]
     blocks = [
         [_paragraph(f"{panel.title} [{panel.status}]"), _paragraph(panel.verdict), *findings],
-        _align([[label, value] for label, value in panel.facts], left_columns=2),
+        _facts(panel.facts),
         *(_table(caption, table) for caption, table in panel.tables),
         [_paragraph(note) for note in panel.notes],
     ]
     return "\n\n".join("\n".join(filter(None, block)) for block in blocks if block)
+
+
+def _facts(facts: tuple[tuple[str, str], ...]) -> list[str]:
+    width = max((len(_printable(label)) for label, _ in facts), default=0) + 2
+    return [
+        _printable(label).ljust(width) + _paragraph(value, " " * width, " " * width).lstrip()
+        for label, value in facts
+    ]
 
 
 def _table(caption: str, table: pd.DataFrame) -> list[str]:
@@ -43,11 +51,12 @@ def _align(rows: list[list[str]], left_columns: int) -> list[str]:
     ]
 
 
-def _paragraph(text: str, indent: str = "") -> str:
+def _paragraph(text: str, indent: str = "", first: str = "") -> str:
     # Names stay whole, so that they can be copied.
     return textwrap.fill(
         _printable(" ".join(text.split())),
         WIDTH,
+        initial_indent=first,
         subsequent_indent=indent,
         break_long_words=False,
         break_on_hyphens=False,

@@ -64,11 +64,17 @@ class Fit(Displayed):
         known = [str(name) for name in self.estimate]
         chosen = known if var_names is None else options.names("var_names", var_names, known)
         z = ndtri(0.5 + options.probability("ci_prob", ci_prob) / 2)
-        indexes = {n: [self.estimate.indexes[dim] for dim in self.estimate[n].dims] for n in chosen}
-        labels = [label for name in chosen for label in element_names(name, indexes[name])]
+        # Through `variables`, since each look-up in a Dataset walks all of them.
+        estimates, errors = self.estimate.variables, self.se.variables
+        index = {dim: self.estimate.get_index(dim) for dim in self.estimate.dims}
+        labels = [
+            label
+            for name in chosen
+            for label in element_names(name, [index[dim] for dim in estimates[name].dims])
+        ]
         estimate, se = (
             np.concatenate([[], *(group[name].values.ravel() for name in chosen)])
-            for group in (self.estimate, self.se)
+            for group in (estimates, errors)
         )
         columns = {
             "estimate": estimate,
@@ -99,13 +105,14 @@ class Fit(Displayed):
         )
 
     def _panel(self) -> Panel:
-        small = [
-            str(name)
-            for name, values in self.estimate.items()
-            if name in self.parameters
-            or (name not in self.latent and values.size <= SHOWN_ELEMENTS)
+        names, parameters = [str(name) for name in self.estimate], set(self.parameters)
+        hidden = [
+            name
+            for name in names
+            if name not in parameters
+            and (name in self.latent or self.estimate.variables[name].size > SHOWN_ELEMENTS)
         ]
-        hidden = [str(name) for name in self.estimate if name not in small]
+        small = [name for name in names if name not in hidden]
         facts = [
             (f"Log {self.objective}", f"{self.logp:.4f}"),
             ("Covariance", self.covariance_type),
