@@ -4,6 +4,7 @@ import pickle
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -288,6 +289,33 @@ class TestResult:
         with pytest.raises(OptionError, match="nope"):
             result.plot("nope")
 
+    @pytest.mark.parametrize(("kind", "panels"), [("pairs", 6), ("quantiles", 4)])
+    def test_other_plots_take_counts_constants_and_odd_names(self, result, kind, panels, tmp_path):
+        grid = result.plot([r"$\cost$", "k", "one", "z[0]"], kind=kind)
+        grid.savefig(tmp_path / "comparison.png", dpi=30)
+        assert isinstance(grid, az.PlotCollection) and grid.viz.sizes["panel"] == panels
+
+    def test_pairs_stay_within_max_panels(self, result):
+        assert result.plot(kind="pairs", max_panels=5).viz.sizes["panel"] == 3
+        with pytest.raises(OptionError, match="two elements"):
+            result.plot("k", kind="pairs")
+        with pytest.raises(OptionError, match="quantiles"):
+            result.plot(kind="pair")
+
+    def test_contours_hold_their_mass(self, rng):
+        covariance = np.array([[4, -1.6], [-1.6, 1]])
+        found = tree(x=rng.multivariate_normal([3, 0], covariance, (1, 40_000)))
+        grid = compare(found, tree(x=rng.normal(size=(*FOUR_CHAINS, 2)))).plot(kind="pairs")
+        points = grid.get_viz("plot", panel=0).lines[-1].get_xydata() - [3, 0]
+        squares = (points @ np.linalg.inv(covariance) * points).sum(1)
+        masses = 1 - np.exp(-np.array([np.nanmin(squares), np.nanmax(squares)]) / 2)
+        assert masses == approx([0.5, 0.95], abs=0.02)
+
+    def test_quantiles_expose_a_heavy_tail(self, rng):
+        result = compare(tree(x=rng.normal(size=ONE_CHAIN)), tree(x=rng.standard_t(3, FOUR_CHAINS)))
+        line = result.plot(kind="quantiles").get_viz("plot", panel=0).lines[-1]
+        assert line.get_xydata()[-1] == approx([7.45, 2.81], rel=0.2)  # at 99.75%
+
 
 @pytest.fixture(scope="module")
 def model():
@@ -321,6 +349,13 @@ class TestWithModel:
         assert verdict(result) == "agrees"
         assert result.reference["posterior"].sizes["chain"] == 2
         assert "failure" not in result.reference["posterior"]
+
+    def test_bambi_s_intercept_is_uncentred_on_both_sides(self, rng):
+        x = rng.normal(10, 1, 100)
+        data = pd.DataFrame({"x": x, "y": 2 * x + rng.normal(size=100)})
+        model = pytest.importorskip("bambi").Model("y ~ x", data)
+        result = compare(model=model, var_names="Intercept", chains=2, cores=1, **QUIET)
+        assert result.table["mean_error"].abs().max() < 0.2
 
     def test_draws_of_another_model_are_refused(self, model, rng):
         with pytest.raises(OptionError, match="different models"):

@@ -34,9 +34,9 @@ def plot_pairs(
     for panel, ((x_label, x), (y_label, y)) in enumerate(pairs):
         axes = grid.get_viz("plot", panel=panel)
         step = -(-len(x[reference]) // MAX_POINTS)
-        handles[reference] = axes.plot(
-            x[reference][::step], y[reference][::step], ".", ms=2.5, mew=0, color=REFERENCE_COLOUR
-        )[0]
+        dots = {"marker": ".", "linestyle": "none", "mew": 0, "color": REFERENCE_COLOUR}
+        axes.plot(x[reference][::step], y[reference][::step], ms=3.5, **dots)
+        handles[reference] = axes.plot([], [], ms=9, **dots)[0]
         for i, name in enumerate(methods):
             if name in x and name in y:
                 handles[name] = axes.plot(*_contours(x[name], y[name]), **line_style(i))[0]

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.display.cells import format_names
-
 MAX_RHAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 SUSPECTS = 50
@@ -47,12 +45,14 @@ def reference_problems(
         # ArviZ has no R-hat for one chain.
         rhat = array_stats.rhat(series) if chains > 1 else np.ones(len(series))
         ess = array_stats.ess(series, method="bulk")
-    if (unmixed := rhat > MAX_RHAT).any():
-        names = format_names(suspects["label"][unmixed], limit=3)
-        problems.append(f"R-hat reaches {rhat[unmixed].max():.3f}, above {MAX_RHAT} ({names})")
+    labels = suspects["label"].to_numpy()
+    if (unmixed := np.where(rhat > MAX_RHAT, rhat, 0)).any():
+        worst = unmixed.argmax()
+        problems.append(f"R-hat reaches {rhat[worst]:.3f} for {labels[worst]}, above {MAX_RHAT}")
     if (scarce := ess < MIN_ESS_PER_CHAIN * chains).any():
+        worst = np.where(scarce, ess, np.inf).argmin()
         problems.append(
-            f"the effective sample size falls to {ess[scarce].min():.0f}, below "
-            f"{MIN_ESS_PER_CHAIN * chains} ({format_names(suspects['label'][scarce], limit=3)})"
+            f"the effective sample size falls to {ess[worst]:.0f} for {labels[worst]}, below "
+            f"{MIN_ESS_PER_CHAIN * chains}"
         )
     return tuple(problems)

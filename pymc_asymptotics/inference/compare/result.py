@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 
 PLOTS = {"marginals": plot_marginals, "pairs": plot_pairs, "quantiles": plot_quantiles}
 ERROR_COLUMNS = ["mean_error", "sd_ratio", "tail_error"]
+UNITS = "Errors are in reference standard deviations."
 RULE = (
-    f"Errors are in reference standard deviations. A row disagrees beyond {MEAN_TOLERANCE} in the "
+    f" A row disagrees beyond {MEAN_TOLERANCE} in the "
     f"mean, {SD_TOLERANCE:.0%} in the sd or {TAIL_TOLERANCE} in the 2.5% or 97.5% quantile, plus "
     "Monte Carlo error."
 )
@@ -172,7 +173,9 @@ class Comparison(Displayed):
         if len(rows) > MAX_ROWS:
             caption = f"The {MAX_ROWS // 2} of {len(rows):,} rows that agree least"
             rows = rows.nlargest(MAX_ROWS // 2, "discrepancy")
-        shown = rows[ERROR_COLUMNS].map(_format_error).assign(agrees=rows["agrees"].to_numpy())
+        shown = rows[ERROR_COLUMNS].map(_format_error)
+        if self.reference_ok:  # otherwise no row has a verdict worth showing
+            shown = shown.assign(agrees=rows["agrees"].to_numpy())
         times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in self._seconds.items())
         return Panel(
             title=f"Comparison with {self._reference_name}",
@@ -180,7 +183,7 @@ class Comparison(Displayed):
             verdict=self._conclusion(),
             facts=(("Time", times),) if times else (),
             tables=((caption, shown),),
-            notes=(RULE,),
+            notes=(UNITS + RULE * self.reference_ok,),
         )
 
     def _conclusion(self) -> str:
