@@ -6,7 +6,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor.graph import Op
 from pytest import approx
 from scipy import special, stats
 
@@ -137,7 +139,11 @@ def test_half_of_the_estimates_pile_up_on_a_boundary():
             pm.Normal("y", pm.HalfNormal("mu", 3), 1, observed=y)
         return model
 
-    result = pma.study(build, centred_on(0), sizes=[50], replications=80, truth={"mu": 0}, **QUIET)
+    result = pma.study(
+        build, centred_on(0), sizes=[50], replications=80, truth={"mu": 0}, h0="mu = 0", **QUIET
+    )
+    assert [finding.kind for finding in result.findings] == ["not_applicable"]  # the Wald test
+    assert "of the MLEs of mu are on a boundary" in " ".join(str(result).split())
     row = result.table.loc[(50, "mu")]
     assert within_error(row, "on_boundary", 0.5)
     assert within_error(row, "bias", (2 * np.pi * 50) ** -0.5)
@@ -192,12 +198,118 @@ def bounded_by_data(y):
     return model
 
 
+def regression_data(rng, n):
+    return (x := rng.normal(2, size=n)), x + rng.normal(size=n)
+
+
+def custom(data):
+    with pm.Model() as model:
+        mean = pm.Normal("b") * data[0]
+        pm.CustomDist("y", mean, logp=lambda y, mean: -((y - mean) ** 2), observed=data[1])
+    return model
+
+
+def custom_with_captured_data(data):
+    with pm.Model() as model:
+        x = pm.Data("x", data[0])
+        pm.Deterministic("first", x[0])
+        pm.CustomDist("y", pm.Normal("b"), logp=lambda y, b: -((y - b * x) ** 2), observed=data[1])
+    return model
+
+
+def states_follow_the_data(y):
+    with pm.Model() as model:
+        middle = int(y.mean())
+        pm.Normal("y", pm.DiscreteUniform("k", middle - 1, middle + 1), observed=y)
+    return model
+
+
+def as_many_means_as_groups(data):
+    with pm.Model(coords={"group": np.unique(data[0])}) as model:
+        group = np.unique(data[0], return_inverse=True)[1]
+        pm.Normal("y", pm.Normal("mean", dims="group")[group], observed=data[1])
+    return model
+
+
+def some_groups(rng, n):
+    return rng.integers(3, size=n) + rng.integers(100), rng.normal(size=n)
+
+
+def started_by_the_data(data):
+    with pm.Model() as model:
+        frequency = pm.Normal("frequency", 2, 2, initval=data[0])
+        pm.Normal("y", pm.math.sin(frequency * np.arange(80) / 3), 0.3, observed=data[1])
+    return model
+
+
+def wave(rng, n):
+    frequency = rng.uniform(1, 3)
+    return frequency, rng.normal(np.sin(frequency * np.arange(n) / 3), 0.3)
+
+
+def wrapped_with_options(data):
+    with pm.Model():
+        b = pm.HalfNormal("b")
+        pm.Potential("shrinkage", -(b**2))
+        pm.Normal("y", -b * data[0], observed=data[1])
+        return pma.wrap(prior_potentials=["shrinkage"], bounds={"b": np.array([-np.inf, np.inf])})
+
+
+with pm.Model() as ONE_MODEL:
+    pm.Normal("y", pm.Normal("b") * pm.Data("x", [0.0]), observed=pm.Data("seen", [0.0]))
+
+
+def with_set_data(data):
+    pm.set_data({"x": data[0], "seen": data[1]}, model=ONE_MODEL)
+    return ONE_MODEL
+
+
+class Times(Op):
+    """Equal to every other `Times`, whatever data it holds."""
+
+    __props__ = ()
+    itypes, otypes = [pt.dscalar], [pt.dvector]
+
+    def __init__(self, x):
+        self.x = x
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0] * self.x
+
+    def pullback(self, inputs, outputs, cotangents):
+        return [cotangents[0] @ self.x]
+
+
+def data_hidden_in_an_op(data):
+    with pm.Model() as model:
+        pm.Normal("y", Times(data[0])(pm.Normal("b")), observed=data[1])
+    return model
+
+
+def with_bambi(data):
+    return pytest.importorskip("bambi").Model("y ~ x", pd.DataFrame({"x": data[0], "y": data[1]}))
+
+
+def fixed_design(rng, n):
+    return (x := np.linspace(1, 3, n)), x + rng.normal(size=n)
+
+
 @pytest.mark.parametrize(
     ("build", "simulate", "shared"),
     [
         (logistic, logistic_data, True),
         (grouped, grouped_data, True),
+        (custom, regression_data, True),
+        (started_by_the_data, wave, True),
+        (wrapped_with_options, regression_data, True),
+        (with_set_data, regression_data, True),
+        (with_bambi, fixed_design, True),
+        (with_bambi, regression_data, False),
         (bounded_by_data, centred_on(0), False),
+        (custom_with_captured_data, regression_data, False),
+        (states_follow_the_data, centred_on(0, 300), False),
+        (as_many_means_as_groups, some_groups, False),
+        (data_hidden_in_an_op, regression_data, False),
     ],
 )
 def test_a_reused_graph_answers_for_the_new_data(build, simulate, shared):
@@ -205,8 +317,27 @@ def test_a_reused_graph_answers_for_the_new_data(build, simulate, shared):
     recogniser = Recogniser(lambda: build(simulate(rng, 80)))
     instance = recogniser.read(third := build(simulate(rng, 80)))
     assert bool(instance.data) == shared
-    assert instance.problem("likelihood").peak().value == approx(pma.find_mle(third).logp)
-    assert instance.problem("posterior").peak().value == approx(pma.find_map(third).logp)
+    (problem, peak, _), direct = instance.maximum(), pma.find_mle(third)
+    assert peak.value == approx(direct.logp)
+    for name, value in problem.naturals(peak.x).items():
+        assert value == approx(direct.estimate[name].values, abs=1e-4)
+    if not problem.state:
+        assert instance.problem("posterior").peak().value == approx(pma.find_map(third).logp)
+
+
+def test_elements_that_change_their_labels_are_not_averaged():
+    with pytest.warns(pma.AsymptoticsWarning, match="other shapes or coords"):
+        result = pma.study(
+            as_many_means_as_groups,
+            some_groups,
+            sizes=[20],
+            replications=3,
+            truth={"mean": 0},
+            **QUIET,
+        )
+    assert (result.table["failed"] == 3).all() and "no replication" in str(result)
+    with pytest.raises(pma.ModelError, match="failures"):
+        result.plot()
 
 
 def test_tests_see_each_replication_s_own_covariates():

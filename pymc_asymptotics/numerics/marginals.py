@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 type Batched = Callable[[np.ndarray], np.ndarray]
+type Segments = tuple[np.ndarray, np.ndarray]  # values and the masses between them, a row a line
 
 NODES, FINE, BINS = 33, 257, 400
 REACH = 2.6  # the line runs to 2 sinh(REACH), about 13, standard deviations
@@ -58,9 +59,8 @@ class MarginalDistribution:
         )
         if (gaps > 0.005).any():
             return pieces
-        lower = np.linspace(
-            0, 1 - probability, 201
-        )  # one piece: the shortest interval, between bins
+        # One piece: the shortest interval, whose ends may fall between bins.
+        lower = np.linspace(0, 1 - probability, 201)
         ends = self.quantile(np.array([lower, lower + probability]))
         return ends[:, np.argmin(ends[1] - ends[0])][None]
 
@@ -80,7 +80,7 @@ def _grids() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def line_segments(
     log_density: Batched, function: Batched, feet: np.ndarray, direction: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Segments:
     """The function's values along each line `foot + t * direction`, and the mass between them."""
     coarse, fine, interpolate = _grids()
     stretch = 1.0
@@ -101,7 +101,18 @@ def line_segments(
     return function(points), np.nan_to_num(masses) / len(feet)
 
 
-def from_segments(parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> MarginalDistribution:
+def disagreement(segments: Segments) -> float:
+    """About how far a typical line's distribution is from their average, in total variation."""
+    values, masses = segments
+    middles = np.where(masses > 1e-10, values[:, 1:] + values[:, :-1], 0) / 2
+    means = len(masses) * (masses * middles).sum(1)
+    sds = np.sqrt(len(masses) * (masses * (middles - means[:, None]) ** 2).sum(1))
+    # Normals are 0.4 d apart if their means differ by d sds, and 0.48 d if their sds do.
+    spread = np.hypot(0.4 * means.std(), 0.48 * sds.std())
+    return float(np.nan_to_num(spread / np.sqrt(means.var() + np.mean(sds**2))))
+
+
+def from_segments(parts: Sequence[Segments]) -> MarginalDistribution:
     """Spread each segment's mass evenly over the values that it spans."""
     ends = np.vstack([np.column_stack([v[:, :-1].ravel(), v[:, 1:].ravel()]) for v, _ in parts])
     masses = np.concatenate([mass.ravel() for _, mass in parts])

@@ -130,7 +130,7 @@ def _fill(
     pool, normal = weighted_pool(
         posterior, rng, int(np.clip(0.3 / posterior.objective.cost.value, 1000, 20_000))
     )
-    segments = marginal_segments(posterior, outputs, pool, normal, rng, 0.04)
+    segments = marginal_segments(posterior, outputs, pool, normal, rng, 0.04, 0.002)
     marginals = [each and from_segments([each]) for each in segments]
     table["median"] = [m.quantile(0.5) if m else np.nan for m in marginals]
     table["sd"] = [m.sd if m else np.nan for m in marginals]

@@ -4,15 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pymc_asymptotics.display.cells import format_names
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
-from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
+from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.studies.rows import chosen_rows, furthest
+from pymc_asymptotics.inference.studies.rows import (
+    chosen_rows,
+    furthest,
+    plot_against_n,
+    without_blanks,
+)
 
 CLOSE = 0.05  # a total-variation distance below which no probability is off by more
+LINES = {
+    "marginal": "distance",
+    "joint": "joint_distance",
+    "marginal, log or logit scale": "transformed_distance",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,21 +45,22 @@ class NormalityPath(Displayed):
     findings: tuple[Finding, ...]
 
     def plot(self, var_names: Sequence[str] | None = None, **kwargs: Any) -> Any:
-        """Draw the distances against n, and return an ArviZ `PlotCollection`."""
-        charts = []
-        for label, rows in chosen_rows(self.table, var_names, 9):
-            lines = {
-                "natural scale": "distance",
-                "log or logit scale": "transformed_distance",
-                "joint": "joint_distance",
-            }
+        """Draw the distances against n, and return an ArviZ `PlotCollection`.
+
+        By default there is a panel for each of the nine elements that end furthest from normal.
+        """
+        sizes, charts = list(self.table.index.unique("n")), []
+        worst = self.table.loc[sizes[-1], "distance"].fillna(1).nlargest(9).index
+        for label, rows in chosen_rows(self.table, var_names, list(worst)):
             series = {
-                k: Series(rows.index, rows[c], "both")
-                for k, c in lines.items()
-                if rows[c].notna().any()
+                words: Series(rows.index, rows[column], "both")
+                for words, column in LINES.items()
+                if column == "distance" or rows[column].notna().any()
             }
-            charts.append(Chart(label, "n", "distance from normal", series, "x"))
-        return plot_charts(charts, **kwargs)
+            series[f"{CLOSE}"] = Series(sizes, [CLOSE] * len(sizes), "guide")
+            top = 1.1 * np.nanmax([CLOSE, *rows[[*LINES.values()]].max()])
+            charts.append(Chart(label, "n", "distance from normal", series, "x", (0, top)))
+        return plot_against_n(charts, sizes, **kwargs)
 
     def _panel(self) -> Panel:
         distances = self.table["distance"].unstack().dropna(axis=1, how="all")
@@ -62,8 +74,8 @@ class NormalityPath(Displayed):
             names = distances.columns[~(distances.loc[largest] < CLOSE)]
             verdict = f"Even at n = {largest:,}, not every marginal is {limit}"
             verdict += f": see {format_names(names)}." if len(names) else "."
-        table = self.table.dropna(axis=1, how="all")
-        caption, table = furthest(table, table["distance"], "furthest from normal")
+        caption, table = furthest(self.table, self.table["distance"], "furthest from normal")
+        table = without_blanks(table.drop(columns=["mode", "se"]))
         status: Status = "ok" if close and not self.findings else "caution"
         return Panel(
             "Path to normality", status, verdict, self.findings, tables=((caption, table),)

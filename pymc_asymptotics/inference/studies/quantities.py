@@ -12,13 +12,14 @@ from pymc_asymptotics.inference.irregular import doubts, limit_of, require_maxim
 from pymc_asymptotics.inference.posterior import normal_at, require_proper
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.importance import Pool, adapt, resample
-from pymc_asymptotics.numerics.marginals import NODES, line_segments
+from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.objectives.mapping import Outputs
 
 MOST_ELEMENTS = 20  # of a variable that is followed without being asked for
 MOST_ASKED = 300
+MORE, MOST_LINES = 10, 4000
 
 
 def followed(problem: Problem, var_names: Sequence[str] | None) -> list[str]:
@@ -98,25 +99,29 @@ def marginal_segments(
     normal: Normal,
     rng: np.random.Generator,
     seconds: float,
-) -> list[tuple[np.ndarray, np.ndarray] | None]:
-    """For each element, from as many lines as `seconds` of work buys; None if it is constant."""
+    tolerance: float,
+) -> list[Segments | None]:
+    """For each element; None if it is constant.
+
+    Each gets the lines that `seconds` of work buys, and up to `MORE` times as many where they
+    disagree enough to move a total-variation distance by `tolerance`.
+    """
     slopes, objective = outputs.slopes((normal.mean,), normal.root.T), problem.objective.rough()
     each = NODES * objective.cost.value + 4e-5
-    count = 1 if objective.size == 1 else int(np.clip(seconds / each, 16, 2000))
-    z = normal.whiten(pool.points[resample(rng, pool.log_weights, count)])
-    found: list[tuple[np.ndarray, np.ndarray] | None] = []
-    for element, slope in enumerate(slopes.T):
-        if not (length := np.linalg.norm(slope)) > 0:
-            found.append(None)
-            continue
-        unit = slope / length
+    count = 1 if objective.size == 1 else int(np.clip(seconds / each, 16, MOST_LINES))
+
+    def along(element: int, unit: np.ndarray, lines: int) -> Segments:
+        z = normal.whiten(pool.points[resample(rng, pool.log_weights, lines)])
         feet = normal.place(z - np.outer(z @ unit, unit))
-        found.append(
-            line_segments(
-                objective.values,
-                lambda x, e=element: outputs.flat(x)[..., e],
-                feet,
-                normal.root @ unit,
-            )
+        return line_segments(
+            objective.values, lambda x: outputs.flat(x)[..., element], feet, normal.root @ unit
         )
-    return found
+
+    def segments(element: int, slope: np.ndarray) -> Segments | None:
+        if not (length := np.linalg.norm(slope)) > 0:
+            return None
+        found = along(element, slope / length, count)
+        wanted = min((disagreement(found) / tolerance) ** 2, MORE * count, MOST_LINES)
+        return along(element, slope / length, int(wanted)) if wanted > 1.5 * count else found
+
+    return [segments(*pair) for pair in enumerate(slopes.T)]

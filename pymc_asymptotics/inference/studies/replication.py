@@ -20,7 +20,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     weighted_pool,
 )
 from pymc_asymptotics.inference.studies.reuse import Instance
-from pymc_asymptotics.numerics.marginals import MarginalDistribution, from_segments
+from pymc_asymptotics.numerics.marginals import MarginalDistribution, Segments, from_segments
 from pymc_asymptotics.numerics.peak import Peak
 
 LEVELS = np.linspace(0, 1, 201)
@@ -118,7 +118,8 @@ def _test(record: Record, test: str, null: Null, rng: np.random.Generator) -> No
 
 def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Generator) -> None:
     states = leading_states(instance.problem("unconstrained"), instance.wrapped.states, None, 12)
-    masses, centres, segments = [], [], []
+    masses, centres = [], []
+    segments: list[list[Segments | None]] = []
     for state in states:
         outputs, peak = state.chosen(plan.names), state.peak()
         centres.append(outputs.flat(peak.x))
@@ -128,7 +129,7 @@ def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Ge
             continue
         pool, normal = weighted_pool(state, rng, 100 if len(peak.x) == 1 else 300)
         masses.append(pool.log_evidence)
-        segments.append(marginal_segments(state, outputs, pool, normal, rng, 0.001))
+        segments.append(marginal_segments(state, outputs, pool, normal, rng, 0.001, 0.01))
     shares, rows = softmax(masses), []
     for element, truth in enumerate(plan.truth):
         points = np.array(centres)[:, element]

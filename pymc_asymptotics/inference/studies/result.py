@@ -10,9 +10,15 @@ import xarray as xr
 from scipy.special import bdtr, chdtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel
-from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
+from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.studies.rows import chosen_rows, furthest
+from pymc_asymptotics.inference.studies.rows import (
+    chosen_rows,
+    furthest,
+    plot_against_n,
+    without_blanks,
+)
 from pymc_asymptotics.model.labels import listing
 
 TEST_NAMES = {"lr": "likelihood ratio", "wald": "Wald", "score": "score"}
@@ -21,10 +27,9 @@ COVERAGES = {
     "Wald": "wald_coverage",
     "sandwich": "sandwich_coverage",
 }
-SHOWN = [
-    *("truth_probability", "mass_near_truth", "distance", "bias", "rmse", "median_gap"),
-    *("on_boundary", *COVERAGES.values(), "interval_gap"),
-]
+ESTIMATORS = {"MLE": "", "posterior mean": "_mean", "posterior median": "_median"}
+GAPS = {"median to MLE, times root n": "median_gap", "interval ends, in se": "interval_gap"}
+CONVERGENCE = ["truth_probability", "mass_near_truth", "distance", "bias", "rmse", "median_gap"]
 FALSE_ALARMS = 0.01  # the chance that exact intervals are said to miss their level
 SLACK = 0.005
 
@@ -38,7 +43,8 @@ class Study(Displayed):
     table : pandas.DataFrame
         Indexed by `n` and `variable`. `bias` and `rmse` are the MLE's, and those ending in `_mean`
         and `_median` the posterior's. Each average has a Monte Carlo error in a column ending in
-        `_mcse`.
+        `_mcse`. A fit with an estimate but no standard error, as on a boundary, counts as a miss
+        for the Wald and sandwich intervals.
     rejections, statistics : pandas.DataFrame or None
         With `h0`: each test's rejection rate by `n`, and every replication's statistics.
     truth : xarray.Dataset
@@ -63,51 +69,62 @@ class Study(Displayed):
     findings: tuple[Finding, ...]
 
     def plot(self, var_names: Sequence[str] | None = None, **kwargs: Any) -> Any:
-        """Draw each result against n, by default for the first element, as a `PlotCollection`."""
+        """Draw each result against n, and return an ArviZ `PlotCollection`.
+
+        By default it shows the first discrete element, and the continuous one whose intervals end
+        furthest from their level.
+        """
+        sizes = list(self.table.index.unique("n"))
+        discrete = self.table.loc[sizes[-1], "truth_probability"].notna()
+        worst = self._misses().loc[sizes[-1]][~discrete].fillna(0).nlargest(1)
+        chosen = chosen_rows(self.table, var_names, [*discrete.index[discrete][:1], *worst.index])
         charts = [
-            chart for each in chosen_rows(self.table, var_names, 1) for chart in self._charts(*each)
+            *(chart for each in chosen for chart in self._charts(*each)),
+            *self._test_charts(),
         ]
-        return plot_charts(
-            [chart for chart in (*charts, *self._test_charts()) if chart.series], **kwargs
-        )
+        if not (charts := [chart for chart in charts if chart.series]):
+            raise ModelError("No replication gave a result to plot; `.failures` says why.")
+        return plot_against_n(charts, sizes, **kwargs)
+
+    def _misses(self) -> pd.Series:
+        return (self.table[[*COVERAGES.values()]] - self.ci_prob).abs().max(axis=1)
 
     def _charts(self, label: str, rows: pd.DataFrame) -> list[Chart]:
-        def lines(columns: dict[str, str], guide: str = "", at: float = 0) -> dict[str, Series]:
-            found = {
+        def chart(
+            title: str,
+            y: str,
+            columns: dict[str, str],
+            guide: tuple[str, float] | None,
+            log: str = "x",
+        ) -> Chart:
+            series = {
                 words: Series(rows.index, rows[column], "both", rows[f"{column}_mcse"])
                 for words, column in columns.items()
                 if rows[column].notna().any()
             }
-            if found and guide:
-                found[guide] = Series(rows.index, [at] * len(rows), "guide")
-            return found
+            if series and guide:
+                series[guide[0]] = Series(rows.index, [guide[1]] * len(rows), "guide")
+            return Chart(f"{label}: {title}", "n", y, series, log)
 
         mass = {
-            "on the truth": "truth_probability",
-            f"within {self.radius[label]:.2g}": "mass_near_truth",
+            "mass on the truth": "truth_probability",
+            f"mass within {self.radius[label]:.2g}": "mass_near_truth",
         }
-        estimators = {"MLE": "", "posterior mean": "_mean", "posterior median": "_median"}
-        edge = {"MLE on the boundary": "on_boundary"} if rows["on_boundary"].max() > 0 else {}
-        gaps = {"median to MLE, times root n": "median_gap", "interval ends, in se": "interval_gap"}
-        panels = [
-            ("consistency", "posterior mass", lines(mass | edge), "x"),
-            ("Bernstein-von Mises", "distance from normal", lines({"distance": "distance"}), "x"),
-            ("bias", "bias", lines({k: f"bias{s}" for k, s in estimators.items()}, "none"), "x"),
-            (
-                "efficiency",
-                "root mean squared error",
-                lines({k: f"rmse{s}" for k, s in estimators.items()}),
-                "xy" if rows["rmse"].min() > 0 else "x",
-            ),
-            ("Bayes against likelihood", "gap", lines(gaps), "x"),
-            (
-                "coverage",
-                "share covering the truth",
-                lines(COVERAGES, "nominal", self.ci_prob),
-                "x",
-            ),
+        if rows["on_boundary"].max() > 0:
+            mass["MLE on a boundary"] = "on_boundary"
+        consistency = chart("consistency", "probability", mass, ("limit", 1))
+        if rows["truth_probability"].notna().any():
+            return [consistency]
+        bias, rmse = ({k: name + end for k, end in ESTIMATORS.items()} for name in ("bias", "rmse"))
+        zero, log = ("limit", 0), "xy" if rows["rmse"].min() > 0 else "x"
+        return [
+            consistency,
+            chart("Bernstein-von Mises", "distance from normal", {"distance": "distance"}, zero),
+            chart("bias", "bias", bias, zero),
+            chart("efficiency", "root mean squared error", rmse, None, log),
+            chart("Bayes against likelihood", "gap", GAPS, zero),
+            chart("coverage", "share covering the truth", COVERAGES, ("level", self.ci_prob)),
         ]
-        return [Chart(f"{label}: {title}", "n", y, series, log) for title, y, series, log in panels]
 
     def _test_charts(self) -> list[Chart]:
         if self.rejections is None or self.statistics is None:
@@ -120,7 +137,9 @@ class Study(Displayed):
         power["level"] = Series(rates.index, [1 - self.ci_prob] * len(rates), "guide")
         last, quantiles = self.statistics.loc[n], {}
         for words, test in tests.items():
-            values = np.sort(last[test].dropna())
+            statistic, p, df = last[[test, f"{test}_p_value", f"{test}_df"]].dropna().to_numpy().T
+            # Through the p-value, so that a boundary's reference is the diagonal as well.
+            values = np.sort(np.where(p > 1e-300, chdtri(df, p), statistic))
             levels = 1 - (np.arange(len(values)) + 0.5) / max(len(values), 1)
             quantiles[words] = Series(chdtri(last[f"{test}_df"].median(), levels), values, "dots")
         top = max((series.x.max(initial=1) for series in quantiles.values()), default=1)
@@ -133,14 +152,12 @@ class Study(Displayed):
     def _panel(self) -> Panel:
         n = self.table.index.unique("n")[-1]
         clauses = self._conclusions(self.table.loc[n])
-        shown = self.table[SHOWN].dropna(axis=1, how="all")
-        if not self.table["on_boundary"].max() > 0:
-            shown = shown.drop(columns="on_boundary", errors="ignore")
-        misses = (self.table[[*COVERAGES.values()]] - self.ci_prob).abs().max(axis=1)
-        caption, shown = furthest(shown, misses, "whose coverage is furthest from its level")
-        coverage = shown.filter([*COVERAGES.values(), "interval_gap"])
+        words = "whose coverage is furthest from its level"
+        caption, shown = furthest(self.table, self._misses(), words)
+        edge = ["on_boundary"] * bool(shown["on_boundary"].max() > 0)
+        coverage = shown[[*COVERAGES.values(), "interval_gap"]]
         tables = [
-            (caption or "Convergence", shown.drop(columns=coverage.columns)),
+            (caption or "Convergence", shown[CONVERGENCE + edge]),
             (f"Coverage of {100 * self.ci_prob:g}% intervals", coverage),
         ]
         if self.rejections is not None:
@@ -151,8 +168,10 @@ class Study(Displayed):
             "ok" if all(clauses.values()) and not self.findings else "caution",
             f"At n = {n:,}, {'; '.join(clauses)}.",
             self.findings,
-            (("Replications", f"{self.table['replications'].min():,} at each size"),),
-            tuple((caption, table) for caption, table in tables if not table.empty),
+            (("Replications", f"{self.table['replications'].iloc[-1]:,} at n = {n:,}"),),
+            tuple(
+                (k, without_blanks(table)) for k, table in tables if table.notna().any(axis=None)
+            ),
             ("`.table` has more columns, and the Monte Carlo error of each.",),
         )
 

@@ -111,13 +111,15 @@ def study(
         experiment.forget()
     radii = typical_radius(next(iter(records.values())), plan) if radii is None else radii
     tables = {n: size_table(own, plan, n, radii) for n, own in records.items()}
+    rejections, statistics = (None, None) if h0 is None else rejection_tables(records, plan)
     failures = failure_table(records)
     findings = _findings(records, failures, replications * len(sizes) * interrupted)
     for finding in findings:
         warn(finding)
     return Study(
         pd.concat(tables, names=["n", "variable"]),
-        *((None, None) if h0 is None else rejection_tables(records, plan)),
+        rejections,
+        statistics,
         problem.snapshot.labels.dataset(outputs.split(flat)),
         pd.Series(radii, plan.labels),
         failures,
