@@ -11,9 +11,9 @@ import pytest
 
 import pymc_asymptotics as pma
 
-# Any other warning fails a test; PyMC gives these two while it builds the models.
+# Any other warning fails a test; PyMC gives these while it builds the models.
 pytestmark = pytest.mark.filterwarnings(
-    "error", "ignore:RandomVariable Ops will", "ignore:Data in y contains missing values"
+    "error", "ignore:.*RandomVariable", "ignore:Data in y contains missing values"
 )
 X, NOISE = np.random.default_rng(0).standard_normal((2, 40))
 Y = 1 + X + NOISE

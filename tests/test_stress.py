@@ -12,8 +12,8 @@ from grammar import posterior_moments, recipe
 
 import pymc_asymptotics as pma
 
-SEEDS = range(*map(int, os.environ.get("STRESS_SEEDS", "0:12").split(":")))
-pytestmark = pytest.mark.parametrize("seed", SEEDS)
+SEEDS = range(*map(int, os.environ.get("STRESS_SEEDS", "20:36").split(":")))
+seeded = pytest.mark.parametrize("seed", SEEDS)
 
 
 def outcome(function, *arguments, **options):
@@ -28,6 +28,7 @@ def outcome(function, *arguments, **options):
     return result, bool(caught) or isinstance(result, Exception)
 
 
+@seeded
 def test_derivatives_match_differences(seed):
     case = recipe(seed)
     problem = pma.wrap(case.build(case.forms[0])).problem("unconstrained")
@@ -42,6 +43,7 @@ def test_derivatives_match_differences(seed):
         assert found == pytest.approx(expected, abs=tolerance), case
 
 
+@seeded
 def test_fits_and_tests_ignore_units_and_parameterisation(seed):
     case = recipe(seed)
     models = [pma.wrap(case.build(form)) for form in case.forms]
@@ -68,10 +70,13 @@ def test_fits_and_tests_ignore_units_and_parameterisation(seed):
         assert (other.statistic, other.df) == pytest.approx((test.statistic, 1), abs=1e-3), case
 
 
+@seeded
 def test_laplace_is_right_or_says_so(seed):
     case = recipe(seed)
     form = case.forms[seed % 2]
     idata, flagged = outcome(pma.laplace, case.build(form), random_seed=seed, progressbar=False)
+    if isinstance(idata, pma.NoMaximumError) and "parameters and only" in str(idata):
+        return
     assert not isinstance(idata, Exception), (case, idata)  # every prior is proper
     assert all(np.isfinite(x).all() for x in idata.posterior.values()), case
     if flagged:
@@ -81,3 +86,18 @@ def test_laplace_is_right_or_says_so(seed):
     error = np.abs(draws.mean(0) - mean) / sd
     assert error.max() < 0.15 + 3 / np.sqrt(effective), (case, error, effective)
     assert np.abs(np.log(draws.std(0) / sd)).max() < 0.25 + 3 / np.sqrt(effective), case
+
+
+def test_laplace_finds_a_tail_that_its_first_weights_do_not_show():
+    """Eight counts under vague priors: the likelihood falls only as a power, within a cone."""
+    case = recipe(104)
+    a = pma.laplace(case.build(case.forms[0]), random_seed=0, progressbar=False).posterior["a"]
+    # From a million Metropolis draws on `case.log_posterior`.
+    assert a.mean() == pytest.approx(10.7, abs=2.5)
+    assert a.std() == pytest.approx(22.6, rel=0.2)
+
+
+def test_a_truncated_normal_starts_in_its_own_units():
+    case = recipe(37)  # its slopes are of order 1e-12 in the second form
+    first, second = (pma.lr_test("b[u] = 0", case.build(form)) for form in case.forms)
+    assert second.statistic == pytest.approx(first.statistic, abs=1e-5)

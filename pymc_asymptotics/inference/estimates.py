@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_asymptotics.errors import ModelError, NoMaximumError, OptionError, warn
-from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.errors import ModelError, OptionError, warn
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.delta import estimates_and_errors
 from pymc_asymptotics.inference.fit import Fit
@@ -18,6 +17,7 @@ from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.sandwich import score_root
 from pymc_asymptotics.inference.wrap import Maximum, Wrapped, wrap
+from pymc_asymptotics.model.faults import blaming_size
 from pymc_asymptotics.numerics.peak import Peak, inverse_root
 from pymc_asymptotics.numerics.threads import numerical_work
 
@@ -112,22 +112,10 @@ def covariance_root(problem: Problem, peak: Peak, covariance: str, clusters: Any
     return peak.root
 
 
-def _require_maximum(problem: Problem, peak: Peak) -> list[Finding]:
-    """With the commonest reason for there being none, where it applies."""
-    try:
-        return require_maximum(problem, peak)
-    except NoMaximumError as error:
-        snapshot, size = problem.snapshot, problem.density.size
-        rows = sum(map(snapshot.size, snapshot.observed))
-        if snapshot.potentials or not 0 < rows < size:
-            raise
-        counts = f"The model has {size:,} parameters and only {rows:,} observed value"
-        raise NoMaximumError(f"{error} {counts}{'s' * (rows > 1)}.", error.findings) from None
-
-
 def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
     problem, peak, _ = maximum
-    findings = _require_maximum(problem, peak) + maximum.findings
+    with blaming_size(problem.snapshot, problem.density.size):
+        findings = require_maximum(problem, peak) + maximum.findings
     if problem.target == "likelihood":
         findings += incidental_parameters(problem)
     root = covariance_root(problem, peak, covariance, clusters)

@@ -32,6 +32,7 @@ from pymc_asymptotics.inference.posterior import (
 from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
+from pymc_asymptotics.model.faults import blaming_size
 from pymc_asymptotics.numerics.correction import plain
 from pymc_asymptotics.numerics.importance import resample
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -132,7 +133,8 @@ def _approximate(
 ) -> tuple[dict[str, xr.Dataset], list[Finding]]:
     whole, rng = wrapped.problem("posterior" if request.textbook else "unconstrained"), request.rng
     names, left_out = chosen_quantities(whole, request.var_names, request.draws)
-    parts = _posterior_by_state(wrapped, whole, request, advance)
+    with blaming_size(whole.snapshot, whole.density.size):
+        parts = _posterior_by_state(wrapped, whole, request, advance)
     evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
     counts = (
         np.bincount(resample(rng, evidences, request.draws), minlength=len(parts))

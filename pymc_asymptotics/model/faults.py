@@ -1,4 +1,4 @@
-"""Which part of a model is to blame when its log-density cannot be evaluated."""
+"""Which part of a model is to blame when its log-density cannot be evaluated or maximised."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_asymptotics.errors import AsymptoticsError, ModelError
+from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.snapshot import Snapshot
@@ -41,6 +41,19 @@ def _evaluate_each(snapshot: Snapshot) -> None:
                 "are in range, and that its data and predictors have matching shapes, also after "
                 "any `pm.set_data`."
             ) from error
+
+
+@contextmanager
+def blaming_size(snapshot: Snapshot, parameters: int) -> Iterator[None]:
+    """Add the commonest reason for there being no maximum, where it applies."""
+    try:
+        yield
+    except NoMaximumError as error:
+        rows = sum(map(snapshot.size, snapshot.observed))
+        if snapshot.potentials or not 0 < rows < parameters:
+            raise
+        counts = f"The model has {parameters:,} parameters and only {rows:,} observed value"
+        raise NoMaximumError(f"{error} {counts}{'s' * (rows > 1)}.", error.findings) from None
 
 
 def non_finite_input(snapshot: Snapshot, term: Variable) -> str | None:

@@ -12,15 +12,18 @@ from pymc_asymptotics.numerics.importance import (
     Pool,
     adapt,
     effective_size,
+    mean_error,
     resample,
     smooth_tail,
+    unseen_variance,
 )
 from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
+from pymc_asymptotics.numerics.proposal import Normal, Proposal, balanced_normal, matched
 from pymc_asymptotics.numerics.tempering import temper
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
 AFFORDABLE = 8.0
+SCOUTED = 20  # dimensions up to which random directions can find a long tail
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,26 @@ def _weigh(
             pool = Pool.draw(target, replace(pool.refitted(), df=3), rng, 2000)
         if last or pool.efficiency < 0.03:
             return None, pool
-    return _resampled(pool.points, log_weights, shape, pool.log_evidence, rng, draws), pool
+    error = 0.0
+    if pool.efficiency < 0.7 and size <= SCOUTED and (wide := _widened(target, pool, rng, most)):
+        error = 2 * mean_error(wide.points, wide.log_weights)
+        pool, (log_weights, shape) = wide, smooth_tail(wide.log_weights)
+    sample = _resampled(pool.points, log_weights, shape, pool.log_evidence, rng, draws)
+    return replace(sample, error=max(sample.error, error)), pool
+
+
+def _widened(target: LogDensity, pool: Pool, rng: np.random.Generator, most: float) -> Pool | None:
+    """A pool with Cauchy tails, if the target has a long tail that this one missed."""
+    parts = [replace(part, root=3 * part.root) for part in pool.proposal.parts]
+    scouts = Pool.draw(target, Proposal(parts, 1), rng, min(len(pool.points) // 6, 2000))
+    if not unseen_variance(pool, scouts) > 0.2:
+        return None
+    count, own = int(max(min(10 * len(pool.points), most), len(pool.points))), pool.proposal.parts
+    first = Pool.draw(target, Proposal(own, 1), rng, count // 3)
+    # One more part has the moments that the tail gives the whole, and as much weight as the rest.
+    mass = float(logsumexp([part.log_mass for part in own]))
+    whole = matched(own[0], first.points, softmax(first.log_weights), mass)
+    return Pool.draw(target, Proposal([*own, whole], 1), rng, count)
 
 
 def _resampled(

@@ -94,6 +94,32 @@ class Pool:
         return Proposal(parts, df)
 
 
+def moments(points: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each coordinate's weighted mean and standard deviation."""
+    weights = softmax(log_weights)
+    mean = weights @ points
+    return mean, np.sqrt(weights @ np.square(points - mean)) + 1e-300
+
+
+def mean_error(points: np.ndarray, log_weights: np.ndarray) -> float:
+    """The worst standard error of a weighted mean, in standard deviations."""
+    mean, sd = moments(points, log_weights)
+    return float((np.sqrt(np.square(softmax(log_weights)) @ np.square(points - mean)) / sd).max())
+
+
+def unseen_variance(pool: Pool, scouts: Pool) -> float:
+    """The most that a variance would grow by, as a share, from places the pool does not reach.
+
+    Weights cannot show a tail in which no point fell. `scouts` come from a far wider proposal.
+    """
+    masses = scouts.log_weights - pool.log_evidence - np.log(len(scouts.points))
+    # The weight that each scout would have had, had the pool's proposal drawn it.
+    rivals = scouts.log_weights + scouts.proposal.values(scouts.points)
+    unseen = rivals - pool.proposal.values(scouts.points) > pool.log_weights.max()
+    mean, sd = moments(pool.points, pool.log_weights)
+    return float((np.exp(masses[unseen]) @ np.square((scouts.points[unseen] - mean) / sd)).max())
+
+
 def adapt(
     target: LogDensity, modes: Sequence[Normal], rng: np.random.Generator, count: int
 ) -> Pool:
