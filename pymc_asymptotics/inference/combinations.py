@@ -9,7 +9,7 @@ MOST_TERMS = 4  # of a combination that only holds nearby, beyond which it is no
 
 def identified(names: list[str], ways: np.ndarray, at: np.ndarray) -> str:
     """`ways` has the flat directions as rows. Sums are tried, then products, then squares."""
-    count = len(names) - np.linalg.matrix_rank(ways / np.abs(ways).max(0), 1e-6)
+    count = len(names) - int(np.linalg.matrix_rank(ways / np.abs(ways).max(0), 1e-6))
     if not count:
         return f"the data say nothing about {'it' if len(names) == 1 else 'them'}"
     forms = [(_null_rows(ways), _sum)]
@@ -17,8 +17,8 @@ def identified(names: list[str], ways: np.ndarray, at: np.ndarray) -> str:
         forms += [(_null_rows(ways / at), _product), (_null_rows(ways * at), _squares)]
     tidy = [(rows, words) for rows, words in forms if _is_tidy(rows)]
     rows, words = (tidy or forms)[0]
-    if not tidy and np.count_nonzero(rows, axis=1).max(initial=0) > MOST_TERMS:
-        return f"only {count} combination{'s' * (count > 1)} of these {len(names)} can be estimated"
+    if not tidy and (count > 1 or len(names) > MOST_TERMS):
+        return "the data fix only combinations of them"
     phrases = [words([(n, c) for n, c in zip(names, row, strict=True) if c]) for row in rows]
     hedge = "" if tidy else "near the estimate, "
     return f"{hedge}only {listing(phrases, 4)} {'is' if len(phrases) == 1 else 'are'} identified"

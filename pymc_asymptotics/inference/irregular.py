@@ -7,6 +7,7 @@ import numpy as np
 from pymc_asymptotics.display.cells import format_number
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.inference.combinations import identified
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import Batched
@@ -46,7 +47,7 @@ class Doubts:
 
 
 def doubts(problem: Problem, peak: Peak, value: Batched, slopes: Batched) -> Doubts:
-    """`value(x)` is a vector of quantities, and `slopes(directions)` its derivatives at the peak."""
+    """`value(x)` is a vector of quantities, and `slopes(directions)` its slopes at the peak."""
     centre = value(peak.x)
     edge, flat, kink = (np.zeros(centre.shape, bool) for _ in range(3))
     if peak.regular:
@@ -87,26 +88,17 @@ def peak_findings(problem: Problem, peak: Peak) -> list[Finding]:
     """Everything irregular about a peak."""
     if peak.regular:
         return []
-    if peak.outcome != "maximum":
+    if peak.outcome in ("stalled", "unbounded"):
         return [_no_maximum(problem, peak)]
+    if peak.outcome == "escapes":
+        return [_no_maximum(problem, peak), *_edges_passed(problem, peak)]
     found, findings = parameter_doubts(problem, peak), []
     if peak.edge.any():
         findings.append(_edge(problem, peak, found.on_edge))
     if found.not_identified.any():
         findings.append(_ridge(problem, peak, found.not_identified))
     if found.on_kink.any():
-        findings.append(
-            Finding(
-                "nonsmooth",
-                variables_of(problem, found.on_kink),
-                f"The {NAMES[problem.target]} has a kink or a cliff at its maximum in "
-                f"{listing(list(problem.element_names[found.on_kink]))}, so its curvature says "
-                "nothing about their uncertainty.",
-                "Use `pma.laplace`, which corrects for this, or a smooth density such as "
-                "`pm.StudentT` in place of `pm.Laplace`.",
-                {"coordinates": peak.kink, "point": peak.x},
-            )
-        )
+        findings.append(_kink(problem, peak, found.on_kink))
     return findings
 
 
@@ -123,29 +115,77 @@ def _edge(problem: Problem, peak: Peak, on_edge: np.ndarray) -> Finding:
     infinite = np.isinf(limit)
     if infinite.any() and not _is_shape_limit(problem, peak, infinite):
         return _separation(problem, peak, infinite, limit)
-    where = [
-        f"{name} = {format_number(x)}"
-        for name, x in zip(names[on_edge], limit[on_edge], strict=True)
-    ]
+    edges = dict(zip(names[on_edge], limit[on_edge].tolist(), strict=True))
+    where = [f"{name} = {format_number(x)}" for name, x in edges.items()]
     variables = variables_of(problem, on_edge)
     unnamed = [name for name in problem.density.owners(peak.edge) if name not in variables]
-    where += [f"two elements of {name} are tied or perfectly correlated" for name in unnamed]
+    for name in unnamed:
+        square = len(problem.naturals.shapes[name]) > 1
+        where.append(f"{name} is singular" if square else f"two elements of {name} are equal")
+    return _boundary(problem, peak, (*variables, *unnamed), listing(where), edges, peak.edge)
+
+
+def _edges_passed(problem: Problem, peak: Peak) -> list[Finding]:
+    """The finite edges that other parameters reached while some ran to infinity."""
+    if not peak.edge.any():
+        return []
+    flat = problem.naturals.flat
+    limit, inside = limit_of(flat, peak), flat(np.where(peak.edge, problem.space.neutral, peak.x))
+    return [_edge(problem, peak, limit != inside)] if np.isfinite(limit).all() else []
+
+
+def _boundary(
+    problem: Problem,
+    peak: Peak,
+    variables: tuple[str, ...],
+    where: str,
+    edges: dict[str, float],
+    direction: np.ndarray,
+) -> Finding:
     return Finding(
         "boundary",
-        (*variables, *unnamed),
+        variables,
         f"The {NAMES[problem.target]} is highest on the edge of the parameter space, where "
-        f"{listing(where)}. There is no standard error there: over repeated samples the estimate "
+        f"{where}. There is no standard error there: over repeated samples the estimate "
         "is a point mass on the edge plus a half-normal, and the posterior is a truncated normal.",
-        "Use `pma.profile` for an interval and `pma.lr_test` for a test. For an estimate off the "
-        "edge, use `pma.find_map` with a prior that vanishes there, such as `pm.Gamma(alpha=2)` "
-        "for a scale or `pm.Beta(2, 2)` for a probability; if only the prior sets the limit, "
-        "lift it with `pma.wrap(model, bounds=...)`.",
-        {
-            "edge": dict(zip(names[on_edge], limit[on_edge], strict=True)),
-            "point": peak.x,
-            "direction": peak.edge,
-        },
+        "Use `pma.profile` for an interval and `pma.lr_test` for a test. If the edge is a "
+        "plausible value, fix the variable there; if only the prior sets it, lift it with "
+        "`pma.wrap(model, bounds=...)`. For an estimate off the edge, use `pma.find_map` with a "
+        "prior that vanishes there, such as `pm.Gamma(alpha=2)` or `pm.Beta(2, 2)`.",
+        {"edge": edges, "point": peak.x, "direction": direction},
     )
+
+
+def _kink(problem: Problem, peak: Peak, on_kink: np.ndarray) -> Finding:
+    """A constraint, a support that moves with the parameter, or a mere corner."""
+    variables, names = variables_of(problem, on_kink), listing([*problem.element_names[on_kink]])
+    steps = 1e-4 * np.diag(problem.prior_width)[peak.kink]
+    steps = np.vstack([steps, -steps])
+    walls = np.isinf(problem.objective.values(peak.x + steps))
+    if walls.any() and (constraints := problem.density.potentials.constraints):
+        terms = problem.outputs({name: problem.density.term(name) for name in constraints})
+        if (blocked := np.isinf(terms.flat(peak.x + steps)).any(1)).any():
+            where = f"the constraint {listing(constraints)} stops {names}"
+            return _boundary(problem, peak, variables, where, {}, 1e4 * steps[blocked.argmax()])
+    if walls.any():
+        message = (
+            f"The {NAMES[problem.target]} is highest at a cliff in {names}, beyond which it is "
+            "zero, as when a parameter sets the range of the data. Errors are then one-sided, "
+            "not normal, and curvature says nothing about their size."
+        )
+        smooth = "a likelihood whose range is fixed, such as one that allows measurement error"
+    else:
+        message = (
+            f"The {NAMES[problem.target]} has a kink or a step at its maximum in {names}, so "
+            "curvature gives no standard error there."
+        )
+        smooth = (
+            "a smooth density: `pm.StudentT` in place of `pm.Laplace`, or `pm.math.sigmoid` in "
+            "place of a switch"
+        )
+    remedy = f"Use `pma.laplace`, which corrects for this, or {smooth}."
+    evidence = {"coordinates": peak.kink, "point": peak.x}
+    return Finding("nonsmooth", variables, message, remedy, evidence)
 
 
 def _is_shape_limit(problem: Problem, peak: Peak, infinite: np.ndarray) -> bool:
@@ -170,10 +210,11 @@ def _separation(problem: Problem, peak: Peak, moving: np.ndarray, limits: np.nda
     return Finding(
         "separation",
         variables_of(problem, moving),
-        f"The {NAMES[problem.target]} has no maximum: it keeps rising as {listing(ways)}. This "
-        "happens when a predictor separates the outcomes, or a group has only zeros.",
-        "Give these variables proper priors, such as `pm.Normal(0, 2.5)`, and use `pma.laplace` "
-        "or `pma.find_map`. `pma.lr_test` and `pma.profile` still work.",
+        f"The {NAMES[problem.target]} has no maximum: it keeps rising as {listing(ways)}. The "
+        "usual cause is a predictor that separates the outcomes, or a group with only zeros.",
+        "Use `pma.laplace` or `pma.find_map` with proper priors, such as `pm.Normal(0, 2.5)`, "
+        "which then decide how large the effect is. `pma.lr_test` and `pma.profile` still work. "
+        "For a finite maximum, drop that predictor or merge that group with another.",
         {"point": peak.x, "direction": peak.direction if peak.direction.any() else peak.edge},
     )
 
@@ -208,13 +249,14 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
             strict=True,
         )
     ]
+    pole = ", or a prior has a pole there" * (problem.target != "likelihood")
     return Finding(
         "unbounded",
         variables_of(problem, moving),
         f"The {what} grows without limit as {listing(ways) or 'a scale goes to 0'}: the model can "
-        "fit some observations exactly.",
-        "Keep the variable off that edge with a prior such as `pm.LogNormal` or "
-        "`pm.InverseGamma`, or share one scale among components, and use `pma.laplace`.",
+        f"fit some observations exactly{pole}.",
+        "Share one scale among groups or components, or use `pma.laplace` with a prior that "
+        "vanishes at that edge, such as `pm.LogNormal` or `pm.Beta(2, 2)`.",
         {"point": peak.x, "direction": way},
     )
 
@@ -224,58 +266,20 @@ def _ridge(problem: Problem, peak: Peak, loose: np.ndarray) -> Finding:
     ways = problem.naturals.slopes((peak.x,), peak.flat.T)[:, loose]
     at = problem.naturals.flat(peak.x)[loose]
     count = peak.flat.shape[1]
+    directions = "one direction" if count == 1 else f"{count} directions"
     return Finding(
         "nonidentified",
         variables_of(problem, loose),
-        f"The {NAMES[problem.target]} is flat along {count} direction{'s' * (count > 1)} in "
-        f"{listing(names)}: {_identified(names, ways, at)}.",
-        "Remove or fix one of them, or constrain them: `pm.ZeroSumNormal` for effects beside an "
-        "intercept. A `pm.Deterministic` of what is identified keeps its standard error.",
+        f"The {NAMES[problem.target]} is flat along {directions} in "
+        f"{listing(names)}: {identified(names, ways, at)}.",
+        f"Remove or fix {names[0]}, or add data that depend on it."
+        if len(names) == 1
+        else f"Remove or fix {'one' if count == 1 else count} of them, or constrain them, as "
+        "`pm.ZeroSumNormal` does for effects beside an intercept. A `pm.Deterministic` of what "
+        "is identified keeps its standard error.",
         {
             "flat": dict(zip(names, ways.T, strict=True)),
             "point": peak.x,
             "direction": peak.flat[:, 0],
         },
     )
-
-
-def _identified(names: list[str], ways: np.ndarray, at: np.ndarray) -> str:
-    """The combinations that the flat directions leave alone, as sums or else as products."""
-    if np.linalg.matrix_rank(ways / np.abs(ways).max(0), 1e-6) == len(names):
-        return f"the data say nothing about {'it' if len(names) == 1 else 'them'}"
-    with np.errstate(all="ignore"):
-        sums, products = _null_rows(ways), _null_rows(np.nan_to_num(ways / at))
-    tidy = [np.allclose(rows, np.round(2 * rows) / 2, atol=1e-3) for rows in (sums, products)]
-    as_products = tidy[1] and not tidy[0] and np.all(at != 0)
-    phrases = []
-    for row in products if as_products else sums:
-        text = ""
-        for name, c in zip(names, row, strict=True):
-            size = "" if np.isclose(abs(c), 1, atol=1e-3) else f"{abs(c):.3g}"
-            if c and as_products:
-                text += f" {'*' if c > 0 else '/'} {name}{' ** ' * bool(size)}{size}"
-            elif c:
-                text += f" {'+' if c > 0 else '-'} {size}{' * ' * bool(size)}{name}"
-        phrases.append(text[3:])
-    hedge = "" if any(tidy) else "near the estimate, "
-    return f"{hedge}only {listing(phrases, 4)} {'is' if len(phrases) == 1 else 'are'} identified"
-
-
-def _null_rows(ways: np.ndarray) -> np.ndarray:
-    """A sparse basis of the vectors orthogonal to `ways`, each with 1 as its first entry."""
-    units = np.abs(ways).max(0) + 1e-300
-    reduced, pivots = ways / units, []
-    for column in range(reduced.shape[1]):
-        rest = np.abs(reduced[len(pivots) :, column])
-        if rest.size and rest.max() > 1e-5:
-            row = len(pivots)
-            reduced[[row, row + rest.argmax()]] = reduced[[row + rest.argmax(), row]]
-            pivot = reduced[row] / reduced[row, column]
-            reduced -= np.outer(reduced[:, column], pivot)
-            reduced[row] = pivot
-            pivots.append(column)
-    others = np.setdiff1d(np.arange(reduced.shape[1]), pivots)
-    rows = np.eye(reduced.shape[1])[others]
-    rows[:, pivots] = -reduced[: len(pivots), others].T
-    rows = np.where(np.abs(rows) > 1e-5, rows, 0) / units
-    return rows / rows[np.arange(len(rows)), (rows != 0).argmax(1), None]

@@ -22,12 +22,16 @@ class Style:
     iterations: int = 200
 
 
+PLAIN = Style()
+
+
 @dataclass(frozen=True)
 class Climb:
     """Where an ascent stopped.
 
     `decrement` is twice the gain that Newton's method still expects, `steepest` the largest scale
-    seen in each coordinate, and `approach` the way travelled since the last real gain.
+    seen in each coordinate, and `approach` the way travelled since the last real gain. `forked`
+    says that it chose between mirror images at a saddle, as it must from a symmetric start.
     """
 
     x: np.ndarray
@@ -38,6 +42,7 @@ class Climb:
     decrement: float
     steepest: np.ndarray
     approach: np.ndarray
+    forked: bool = False
 
 
 class Quadratic:
@@ -45,7 +50,8 @@ class Quadratic:
 
     def __init__(self, g: np.ndarray, a: np.ndarray, scale: np.ndarray, noise: float) -> None:
         self.g, self.a, self.scale = g / scale, a / np.outer(scale, scale), scale
-        self.noise, self._eigen = noise, None
+        self.noise = noise
+        self._eigen: tuple[np.ndarray, np.ndarray] | None = None
         with threads_for(len(g) ** 3 / 6):
             factor, failed = lapack.dpotrf(self.a, lower=True)
         pivots = np.diag(factor) ** 2
@@ -65,6 +71,15 @@ class Quadratic:
             floor = 1e-15 if self.definite else 1e-12
             self._eigen = np.where(flat, np.maximum(np.abs(curvatures), floor), curvatures), vectors
         return self._eigen
+
+    @property
+    def forks(self) -> bool:
+        """Whether the function bends up along a direction in which it has no slope."""
+        if not self.saddle:
+            return False
+        curvatures, vectors = self.eigen()
+        level = np.abs(self.g @ vectors) < 1e-8 * (1 + np.linalg.norm(self.g))
+        return bool(np.any(level & (curvatures < -1e-3)))
 
     def step(self, radius: float) -> np.ndarray:
         if not self.saddle and np.linalg.norm(self.newton) <= radius:
@@ -98,7 +113,7 @@ def climb(
     objective: Objective,
     x: np.ndarray,
     logarithmic: np.ndarray,
-    style: Style = Style(),
+    style: Style = PLAIN,
     near: np.ndarray | None = None,
 ) -> Climb:
     """Ascend from a point of finite value. `near` is a Hessian from close by, if one is known."""
@@ -109,9 +124,10 @@ def climb(
     cost = objective.cost
     thrifty = cost.hessian > max(3 * (cost.gradient + cost.call), 0.004)
     fresh = near is None or not thrifty
-    a = -objective.hessian(x, near) if fresh else -near
+    a = -objective.hessian(x, near) if near is None or fresh else -near
     scale = steepest = np.zeros(len(x))
-    radius, decrement, stagnant, converged = style.first_radius, np.inf, 0, False
+    radius, decrement, stagnant = style.first_radius, np.inf, 0
+    converged = forked = False
     for _ in range(style.iterations * (1 + thrifty)):
         if not (np.isfinite(g).all() and np.isfinite(a).all()):
             break
@@ -120,14 +136,16 @@ def climb(
         metric = np.where(logarithmic, np.maximum(scale, 1e-2), scale)
         model = Quadratic(g, a, metric, 1e-10 if objective.exact else 1e-6)
         stagnant = stagnant + 1 if 0.7 * decrement < model.decrement < 1e-5 else 0
-        decrement = model.decrement
+        decrement, forked = model.decrement, forked or model.forks
         moved = None
         done = (decrement < TOLERANCE and not model.saddle) or stagnant > 2
         if not done:
             moved, radius = _advance(objective, x, value, g, a, model, radius, logarithmic, fresh)
         if moved is None:
             if fresh:
-                converged = done or (decrement < 1e-3 and not model.saddle)
+                # Beside a curved ridge there is a trace of a saddle that no step can use.
+                level = not model.saddle or (decrement < 1e-8 and model.eigen()[0][0] > -1e-4)
+                converged = done or (decrement < 1e-3 and level)
                 last = model.newton / metric
                 if decrement < TOLERANCE and np.abs(last[logarithmic]).max(initial=0) < 1e-2:
                     x = x + last * model.definite
@@ -145,14 +163,11 @@ def climb(
         if fresh:
             a = -objective.hessian(x, -a)
         else:
-            a = (
-                a
-                + np.outer(change, change) / (step @ change)
-                - np.outer(bent, bent) / (step @ bent)
-            )
+            a = a + np.outer(change, change) / (step @ change)
+            a -= np.outer(bent, bent) / (step @ bent)
     if not fresh:
         a = -objective.hessian(x, -a)
-    return Climb(x, float(value), g, -a, converged, decrement, steepest, x - anchor)
+    return Climb(x, float(value), g, -a, converged, decrement, steepest, x - anchor, forked)
 
 
 def _advance(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -10,23 +11,24 @@ from scipy.linalg import solve_triangular
 
 from pymc_asymptotics.numerics.newton import Climb, Style, climb
 from pymc_asymptotics.numerics.objective import Objective, Slice
+from pymc_asymptotics.numerics.probes import (
+    NEGLIGIBLE,
+    Space,
+    believable_scale,
+    best_across,
+    curved_escape,
+    is_pointed,
+    rounding_noise,
+    scan_edges,
+    scan_treads,
+    straight_escape,
+)
 from pymc_asymptotics.numerics.rough import climb_rough
 
 type Outcome = Literal["maximum", "escapes", "unbounded", "stalled"]
 
-NEGLIGIBLE = 1e-6  # a change in log-density that no inference can see
 RETRIES = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500))
-
-
-@dataclass(frozen=True)
-class Space:
-    """What the optimiser knows of the coordinates. `neutral` is a point far from every edge."""
-
-    logarithmic: np.ndarray
-    neutral: np.ndarray
-
-    def only(self, kept: np.ndarray) -> "Space":
-        return Space(self.logarithmic[kept], self.neutral[kept])
+SCATTERED = Style(0.7, 3.0, 300)
 
 
 @dataclass(frozen=True)
@@ -75,32 +77,33 @@ def maximise(
     other_starts: Iterable[np.ndarray] | None = None,
     near: np.ndarray | None = None,
 ) -> Peak:
-    """A verified maximum, trying harder from `other_starts` when the first is not isolated."""
+    """A verified maximum, trying harder from `other_starts` when the first is in doubt.
+
+    It is when it is not isolated, when Newton's method crept up to it, or when the way there
+    forked: a mixture started with all its components alike can end with two on one cluster.
+    """
     with np.errstate(all="ignore"):
-        best = settle(objective, start, space, Style(), near)
-        if best.isolated or other_starts is None:
+        best, doubted = _settle(objective, start, space, Style(), near)
+        cheap = objective.cost.hessian < 0.005
+        doubted = doubted and cheap
+        if other_starts is None or (best.isolated and not doubted):
             return best
-        failed = best.outcome == "stalled"
-        attempts = [(start, style) for style in RETRIES if failed or objective.cost.hessian < 0.005]
+        again = cheap or best.outcome == "stalled"
+        attempts = chain(
+            ((start, style) for style in RETRIES if again), ((x, SCATTERED) for x in other_starts)
+        )
         confirmations = 0
-        for x, style in _chain(attempts, other_starts):
+        for x, style in attempts:
             if not np.isfinite(objective.values(x)):
                 continue
-            found = settle(objective, x, space, style, None)
+            found, _ = _settle(objective, x, space, style, None)
             same = found.outcome == best.outcome and abs(found.value - best.value) < 1e-4
             confirmations += same and x is not start
-            if _preferred(found, best):
+            if _preferred(found, best) and (found.regular or not best.isolated):
                 best, confirmations = found, 0
-            if best.isolated or confirmations >= (3 if objective.cost.hessian < 0.005 else 1):
+            if (best.isolated and not doubted) or confirmations >= (3 if cheap else 1):
                 break
         return best
-
-
-def _chain(
-    attempts: list[tuple[np.ndarray, Style]], starts: Iterable[np.ndarray]
-) -> Iterable[tuple[np.ndarray, Style]]:
-    yield from attempts
-    yield from ((x, Style(0.7, 3.0, 300)) for x in starts)
 
 
 def _preferred(new: Peak, old: Peak) -> bool:
@@ -113,52 +116,60 @@ def _preferred(new: Peak, old: Peak) -> bool:
     return new.value > old.value + (1e-3 if new.outcome == "stalled" else NEGLIGIBLE)
 
 
-def settle(
+def _settle(
     objective: Objective, x: np.ndarray, space: Space, style: Style, near: np.ndarray | None
-) -> Peak:
-    """Climb, hold the coordinates that reach an edge or a kink, and examine the rest."""
-    size = len(x)
+) -> tuple[Peak, bool]:
+    """Climb, hold what reaches an edge or a kink, and examine the rest; and any doubt."""
+    size, steepest, doubted = len(x), np.zeros(len(x)), False
     edge, kink, idle = np.zeros(size, int), np.zeros(size, bool), np.zeros(size, bool)
     for _ in range(12):
         free = (edge == 0) & ~kink & ~idle
         part = objective if free.all() else Slice.holding(objective, x, ~free)
         top = climb(part, x[free], space.logarithmic[free], style, near if free.all() else None)
-        x, near = x.copy(), None
+        x, near, doubted = x.copy(), None, doubted or top.forked
         x[free] = top.x
         gradient, curvature = np.zeros(size), np.zeros(size)
+        steepest[free] = np.maximum(steepest[free], top.steepest)
+        top = replace(top, steepest=steepest[free])
         gradient[free], curvature[free] = top.gradient, -np.diag(top.hessian)
         travelled = np.where(space.logarithmic, x - space.neutral, 0)
         spike = (np.abs(travelled) > 18) & ~(gradient * np.sign(travelled) < 0.05)
         if spike.any() and not top.converged:
-            return _failure("unbounded", x, top.value, np.sign(travelled) * spike)
+            return _failure("unbounded", x, top.value, np.sign(travelled) * spike), doubted
+        reach = np.where(space.logarithmic, 1, np.abs(x) + np.abs(space.neutral) + (x == 0))
         weak = space.logarithmic & ~kink & ~(np.abs(curvature) > 1e-2)
-        better, sides, level = _scan(objective, x, top.value, np.flatnonzero(weak), space)
+        better, sides, level = scan_edges(objective, x, top.value, np.flatnonzero(weak), space)
         if better is not None:
             x, edge, idle = better, np.zeros(size, int), np.zeros(size, bool)
         elif (sides != edge).any() or (level != idle).any():
             edge, idle = sides, level
-        elif not top.converged or _pointed(part, top):
+        elif not top.converged or is_pointed(part, top):
             rough = None if kink.any() else climb_rough(part, top)
             if rough is None:
                 if top.converged:
                     break
-                return _failure("stalled", x, top.value, np.zeros(size))
+                credible = top.value - 1e3 * rounding_noise(objective, x, space.logarithmic)
+                return _failure("stalled", x, credible, np.zeros(size)), doubted
             x[free], kink[free] = rough
             if not kink.any():
                 style = replace(style, iterations=30)
         else:
-            break
+            blank = np.flatnonzero(free & (np.abs(curvature) * reach**2 < 1e-12))
+            better, cornered = scan_treads(objective, x, top.value, blank, reach)
+            if better is None and not cornered.any():
+                break
+            x, kink = x if better is None else better, kink | cornered
     else:
-        return _failure("stalled", x, top.value, np.zeros(size))
+        return _failure("stalled", x, top.value, np.zeros(size)), doubted
     inner = _examine(part, top, space.only(free))
     x[free] = inner.x
     lift, hessian = np.eye(size), np.zeros((size, size))
     hessian[np.ix_(free, free)] = inner.hessian
     if free.all():
-        return inner
+        return inner, doubted or (objective.exact and top.decrement > 1e-8)
     flat = np.hstack([lift[:, free] @ inner.flat, lift[:, idle]])
     root, direction = lift[:, free] @ inner.root, lift[:, free] @ inner.direction
-    return Peak(inner.outcome, x, inner.value, hessian, edge, kink, flat, root, direction)
+    return Peak(inner.outcome, x, inner.value, hessian, edge, kink, flat, root, direction), doubted
 
 
 def _failure(outcome: Outcome, x: np.ndarray, value: float, direction: np.ndarray) -> Peak:
@@ -167,64 +178,28 @@ def _failure(outcome: Outcome, x: np.ndarray, value: float, direction: np.ndarra
     return Peak(outcome, x, value, np.zeros((size, size)), edge, kink, none, none, direction)
 
 
-def _pointed(objective: Objective, top: Climb) -> bool:
-    """Is the ascent exactly on the tip of a coordinate that has no curvature?"""
-    blank = np.flatnonzero(np.diag(top.hessian) == 0)
-    steps = np.eye(len(top.x))[blank] * 1e-6 * np.maximum(np.abs(top.x), 1)
-    if not len(blank):
-        return False
-    drops = top.value - objective.values(top.x + np.array([steps, -steps]))
-    return bool((drops.min(0) > 1e-10).any())
-
-
-def _scan(
-    objective: Objective, x: np.ndarray, value: float, weak: np.ndarray, space: Space
-) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
-    """Look along each weak logarithmic coordinate for a higher point, an edge, or no effect."""
-    sides, level = np.zeros(len(x), int), np.zeros(len(x), bool)
-    if not len(weak):
-        return None, sides, level
-    away = x[weak] - space.neutral[weak]
-    outward = np.where(away < 0, -1, 1)
-    fractions = np.linspace(0, 1, 13)[1:, None]
-    offsets = np.vstack([outward, -fractions * away, -away - outward * np.array([[1.5], [3], [6]])])
-    points = x + offsets[..., None] * np.eye(len(x))[weak]
-    change = objective.values(points) - value
-    noise = NEGLIGIBLE + 1e-12 * abs(value)
-    if change[1:].max() > 1e3 * noise:
-        return points[1:].reshape(-1, len(x))[change[1:].argmax()], sides, level
-    level[weak] = np.abs(change).max(0) < 10 * noise
-    falls_inward = (change[1:].min(0) < -10 * noise) & (np.abs(away) > 3)
-    sides[weak] = outward * (falls_inward & (np.abs(change[0]) < 1e3 * noise))
-    for i in np.flatnonzero(sides[weak]):  # a shallow interior maximum also falls outward
-        if change[0, i] < -noise and change[1:, i].max() < -noise and abs(away[i]) < 8:
-            sides[weak[i]] = 0
-    return None, sides, level
-
-
 def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
     """Test the directions whose curvature is small, or has been fading, by walking along them."""
     size = len(top.x)
     peak = _failure("maximum", top.x, top.value, np.zeros(size))
     steepest = np.maximum(top.steepest, 1e-300)
     faded = -top.hessian / np.outer(steepest, steepest)
-    doubtful = 1e-7 if objective.exact else 1e-5
-    scale = _believable_scale(objective, top, steepest)
+    doubtful = 1e-7 if objective.exact else 3e-4
+    scale = believable_scale(objective, top, steepest)
     measured = np.array_equal(scale, np.sqrt(np.abs(np.diag(top.hessian))))
     if measured and _definite(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     if (way := _escape(objective, top, space, faded, doubtful)) is not None:
         return replace(peak, outcome="escapes", direction=way)
-    if _definite(-top.hessian / np.outer(scale, scale) - doubtful * np.eye(size)):
+    # Beside a curved ridge, the curvature along it is about as large as the slope across.
+    spurious = max(doubtful, min(30 * np.sqrt(top.decrement), 1e-3))
+    if _definite(-top.hessian / np.outer(scale, scale) - spurious * np.eye(size)):
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     x, hessian = top.x, top.hessian
-    for _ in range(2):  # off a curved ridge by even a little, the Hessian has full rank
+    for _ in range(2):
         curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
-        firm = (
-            vectors[:, curvatures > doubtful]
-            / scale[:, None]
-            / np.sqrt(curvatures[curvatures > doubtful])
-        )
+        kept = curvatures > spurious
+        firm = vectors[:, kept] / scale[:, None] / np.sqrt(curvatures[kept])
         x = x + firm @ (objective.gradients(x)[1] @ firm)
         hessian = objective.hessian(x, hessian)
     curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
@@ -236,26 +211,15 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
         step /= max(2 * np.abs(step[space.logarithmic]).max(initial=0), 1)
         expected = -step @ hessian @ step / 2
         drops = top.value - np.array(
-            [_best_across(objective, x + s, others) for s in (step, -step)]
+            [best_across(objective, x + s, others)[1] for s in (step, -step)]
         )
         flat[k] = expected < 1e-3 * NEGLIGIBLE or drops.min() < 0.05 * expected
         if flat[k] and drops.min() < -1e-4:
             return replace(peak, outcome="stalled")
-    if curvatures[0] < -100 * doubtful:
+    if curvatures[0] < -min(100 * doubtful, 3e-3):
         return replace(peak, outcome="stalled")
     root = vectors[:, ~flat] / np.sqrt(curvatures[~flat])
     return replace(peak, x=x, hessian=hessian, flat=vectors[:, flat], root=root)
-
-
-def _believable_scale(objective: Objective, top: Climb, steepest: np.ndarray) -> np.ndarray:
-    """Each coordinate's own curvature, unless it is so slight that it may be noise, and is."""
-    scale = np.sqrt(np.abs(np.diag(top.hessian)))
-    slight = (scale < 1e-5 * steepest) | ((scale < 1e-3) & (not objective.exact))
-    if slight.any():
-        steps = 0.03 * np.diag(1 / np.maximum(scale, 1e-100))[slight]
-        drops = top.value - objective.values(top.x + np.array([steps, -steps]))
-        slight[slight] = ~(np.abs(np.log(drops / (0.03**2 / 2))) < 1).all(0)
-    return np.where(slight, np.maximum(steepest, 1e8 * scale), scale)
 
 
 def _escape(
@@ -270,19 +234,8 @@ def _escape(
     if _definite(-top.hessian):
         root = inverse_root(-top.hessian)
         ways.append(8 * root @ (top.gradient @ root))
-    for way in ways:
-        if way.any():
-            change = objective.values(top.x + np.outer([0.5, 2, -1, -2, -4], way)) - top.value
-            if change[:2].min() > -NEGLIGIBLE and change[2:].min() < -1e3 * NEGLIGIBLE:
-                return way
-    return None
-
-
-def _best_across(objective: Objective, x: np.ndarray, basis: np.ndarray) -> float:
-    if not np.isfinite(objective.values(x)):
-        return -np.inf
-    zero = np.zeros(basis.shape[1])
-    return climb(Slice(objective, x, basis), zero, zero > 0, Style(iterations=25)).value
+    way = straight_escape(objective, top, ways)
+    return curved_escape(objective, top, space) if way is None else way
 
 
 def _definite(matrix: np.ndarray) -> bool:

@@ -12,7 +12,11 @@ NUDGE = 1e-6  # in widths
 def climb_rough(objective: Objective, top: Climb) -> tuple[np.ndarray, np.ndarray] | None:
     """A verified maximum and the coordinates that are not smooth there, if that is the trouble."""
     width = widths(objective.values, top.x, 0.5)
-    if not _rough_coordinates(objective, top.x, width, 1e-3).any():
+    # Among many small kinks the function bends, though the Hessian between them does not show it.
+    faceted = np.abs(np.diag(top.hessian)) * width**2 < 1e-2
+    if not (faceted.any() and top.decrement > 1e-3) and (
+        not _rough_coordinates(objective, top.x, width, 1e-3).any()
+    ):
         return None
     scaled, z = Slice(objective, top.x, np.diag(width)), np.zeros(len(width))
     for _ in range(6):
