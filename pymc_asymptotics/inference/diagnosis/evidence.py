@@ -15,14 +15,26 @@ def with_chart(finding: Finding, chart: Chart) -> Finding:
     return replace(finding, evidence={**finding.evidence, "chart": chart})
 
 
+def coordinate_labels(problem: Problem) -> np.ndarray:
+    """`sigma` for `sigma_log__`; the variable's bare name where elements and coordinates differ."""
+    labels: list[str] = []
+    for name, block in problem.density.parameters.items():
+        own, size = problem.element_names[problem.naturals.spans[name]], int(np.prod(block.shape))
+        labels.extend(own if len(own) == size else [name] * size)
+    return np.array(labels, object)
+
+
 def point_count(problem: Problem) -> int:
     return int(np.clip(0.1 / problem.objective.cost.value, 9, 81))
 
 
 def along_path(
-    finding: Finding, problem: Problem, points: np.ndarray, log: bool = False
+    finding: Finding, problem: Problem, points: np.ndarray, mark: np.ndarray | None = None
 ) -> Finding:
-    """The objective along a path, against the finding's element that moves the most."""
+    """The objective along a path, against the finding's element that moves the most.
+
+    A dotted line marks the point `mark`.
+    """
     values, natural = problem.objective.values(points), problem.naturals.flat(points)
     own = np.zeros(natural.shape[1], bool)
     for name in set(finding.variables) & set(problem.naturals.spans):
@@ -33,35 +45,45 @@ def along_path(
     values, natural = values[finite], natural[finite]
     element = np.argmax(own * (1e-9 + np.ptp(natural, axis=0) / (np.abs(natural).mean(0) + 1e-300)))
     x, label = natural[:, element], LABELS.get(problem.target, "log-posterior")
-    scale = "x" if log and x.min() > 0 and x.max() > 100 * x.min() else ""
-    title = f"{finding.kind}: {problem.element_names[element]}"
-    return with_chart(
-        finding,
-        Chart(title, problem.element_names[element], label, {label: Series(x, values)}, scale),
-    )
+    # A scale on its way to 0 or infinity needs a log axis; an edge at 0 needs to be seen.
+    scale = "x" if finding.kind != "boundary" and 0 < 1e3 * x.min() < x.max() else ""
+    name, series = problem.element_names[element], {label: Series(x, values)}
+    marks = [] if mark is None else [problem.naturals.flat(mark)[element]]
+    chart = Chart(f"{finding.kind}: {name}", name, label, series, scale, marks=marks)
+    return with_chart(finding, chart)
 
 
-def towards_edge(finding: Finding, problem: Problem, log: bool = False) -> Finding:
+def towards_edge(finding: Finding, problem: Problem) -> Finding:
     """From where the objective has fallen by a few units, out along the finding's direction."""
     x, way = finding.evidence["point"], np.asarray(finding.evidence["direction"], float)
     if not way.any():
         return finding
-    logarithmic = np.abs(way[problem.space.logarithmic]).max(initial=0)
-    lengths = (
-        np.linspace(0, 45, 91) / logarithmic
-        if logarithmic
-        else np.append(0, np.geomspace(0.02, 200, 60))
-    )
-    lengths = lengths[:: max(len(lengths) // (3 * point_count(problem)), 1)]
+    count, logarithmic = point_count(problem), np.abs(way[problem.space.logarithmic]).max(initial=0)
+    if logarithmic:
+        lengths = np.linspace(0, 45, min(3 * count, 91)) / logarithmic
+    else:
+        lengths = np.append(0, np.geomspace(1e-3, 200, 3 * count))
     falls = problem.objective.values(x) - problem.objective.values(x - np.outer(lengths, way))
-    beyond = np.flatnonzero(falls > (25 if log else 5))
-    inner = lengths[beyond[0]] if len(beyond) else lengths[-1]
-    outer = max(inner - 9 / logarithmic, 0) if logarithmic and not log else 0
-    steps = np.linspace(inner, outer, point_count(problem))
-    return along_path(finding, problem, x - np.outer(steps, way), log)
+    inner = lengths[min(np.append(falls > 5, True).argmax(), len(lengths) - 1)]
+    outer = max(inner - 9 / logarithmic, 0) if logarithmic else 0
+    points = x - np.outer(np.linspace(inner, outer, count), way)
+    shown = problem.objective.values(points) > problem.objective.values(x) - 30
+    points = points[shown] if shown.sum() > 5 else points
+    return along_path(finding, problem, points, x if finding.kind == "boundary" else None)
 
 
-def between(finding: Finding, problem: Problem, a: np.ndarray, b: np.ndarray) -> Finding:
-    return along_path(
-        finding, problem, a + np.outer(np.linspace(-0.3, 1.3, point_count(problem)), b - a)
-    )
+def up_the_spike(finding: Finding, problem: Problem, x: np.ndarray, way: np.ndarray) -> Finding:
+    """From ordinary values of the coordinates that run off, through their first 15 e-folds."""
+    if not way.any():
+        return finding
+    depths = np.linspace(0, 15 / np.abs(way).max(), point_count(problem))
+    start = np.where(way != 0, problem.space.neutral, x)
+    return along_path(finding, problem, start + np.outer(depths, way))
+
+
+def between(
+    finding: Finding, problem: Problem, a: np.ndarray, b: np.ndarray, mark: bool = False
+) -> Finding:
+    """Along the line through two points; `mark` draws a dotted line at the first."""
+    points = a + np.outer(np.linspace(-0.3, 1.3, point_count(problem)), b - a)
+    return along_path(finding, problem, points, a if mark else None)

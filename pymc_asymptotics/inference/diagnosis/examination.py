@@ -49,6 +49,7 @@ def check_modules() -> dict[str, ModuleType]:
 class Examination:
     def __init__(self, wrapped: Wrapped, rng: np.random.Generator) -> None:
         self.wrapped, self.snapshot, self.rng = wrapped, wrapped.snapshot, rng
+        self.notes: list[str] = []
         self._outcomes: dict[str, Outcome] = {}
 
     def outcome(self, kind: str) -> Outcome:
@@ -58,8 +59,11 @@ class Examination:
                 outcome = Outcome("failed" if findings else "passed", findings)
             except NotApplicableError as reason:
                 outcome = Outcome("not applicable", reason=str(reason))
-            except (AsymptoticsError, np.linalg.LinAlgError) as error:
+            except AsymptoticsError as error:
                 outcome = Outcome("not run", reason=str(error))
+            # The checks evaluate the user's own Ops far from the mode, where anything can fail.
+            except Exception as error:
+                outcome = Outcome("not run", reason=f"{type(error).__name__}: {error}")
             self._outcomes[kind] = outcome
         return self._outcomes[kind]
 
@@ -76,7 +80,28 @@ class Examination:
     def mle(self) -> Maximum:
         if not self.wrapped.has_likelihood:
             raise NotApplicableError("the model has no data")
-        return self.wrapped.maximum("likelihood", assuming_likelihood=True)
+        first = self.wrapped.maximum("likelihood", assuming_likelihood=True)
+        if first.peak.outcome == "unbounded" or (start := self._higher_start(first)) is None:
+            return first
+        second = self.wrapped.maximum("likelihood", start, assuming_likelihood=True)
+        if second.peak.outcome in ("stalled", "unbounded"):
+            return first
+        self.notes.append(
+            "The likelihood was examined at the maximum nearest the posterior mode, which "
+            "`pma.find_mle` does not reach from the model's own start. Give it `initvals=`."
+        )
+        return second
+
+    def _higher_start(self, reached: Maximum) -> dict[str, np.ndarray] | None:
+        """The heaviest posterior mode, if it shows that there is a better maximum."""
+        try:
+            start = self.posterior.naturals(self.modes[0].x)
+        except (NotApplicableError, AsymptoticsError):
+            return None
+        problem, peak, _ = reached
+        height = problem.objective.values(problem.density.unconstrain(start)[0])
+        bar = -np.inf if peak.outcome == "stalled" else peak.value + 0.01
+        return start if height > bar else None
 
     def of_likelihood(self, kind: str) -> list[Finding]:
         """What the likelihood's own maximisation has shown."""
@@ -93,9 +118,8 @@ class Examination:
     @cached_property
     def posterior(self) -> Problem:
         """On the unconstrained scale, at the best discrete state."""
-        return leading_states(self.wrapped.problem("unconstrained"), self.wrapped.states, None, 0)[
-            0
-        ]
+        problem = self.wrapped.problem("unconstrained")
+        return leading_states(problem, self.wrapped.states, None, 0)[0]
 
     @cached_property
     def modes(self) -> list[Peak]:

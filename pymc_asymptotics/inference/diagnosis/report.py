@@ -80,7 +80,7 @@ class Report(Displayed):
             verdict,
             self.findings,
             tuple(fact for fact in facts if fact[1]),
-            notes=(*(f"Not run because: {cause}" for cause in causes), *self.notes),
+            notes=(*(f"Not run: {cause.rstrip('.')}." for cause in causes), *self.notes),
         )
 
 
@@ -119,5 +119,5 @@ def diagnose(
         {kind: outcome.status for kind, outcome in outcomes.items()},
         {kind: outcome.reason for kind, outcome in outcomes.items() if outcome.reason},
         wrapped.latent,
-        tuple(notes),
+        (*notes, *exam.notes),
     )

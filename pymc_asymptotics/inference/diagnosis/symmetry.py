@@ -21,7 +21,8 @@ def _swaps(point: Point) -> Iterator[Point]:
     scalars = [name for name, x in point.items() if x.size == 1]
     complements = {name: 1 - point[name] for name in scalars if 0 < point[name] < 1}
     for count in sorted({n for x in point.values() for n in x.shape if 1 < n <= 12}):
-        order, swapped = [1, 0, *range(2, count)], {}
+        order = [1, 0, *range(2, count)]
+        swapped: dict[str, np.ndarray] = {}
         for name, x in point.items():
             for axis in np.flatnonzero(np.equal(x.shape, count)):
                 swapped[name] = np.take(swapped.get(name, x), order, axis)
@@ -93,11 +94,13 @@ def describe(problem: Problem, a: np.ndarray, b: np.ndarray, differing: np.ndarr
     def near(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.abs(x - y) < 1e-3 * gap
 
-    traded = near(after, before[:, None]).any(0) | near(after, 1 - before)
+    traded = near(after, problem.naturals.flat(a)[:, None]).any(0) | near(after, 1 - before)
     if near(after, -before).all():
+        flip = "signs of {} can flip together" if len(names) > 1 else "sign of {} can flip"
         return Symmetry(
-            f"the sign{'s' * (len(names) > 1)} of {listing(list(names))} can flip{' together' * (len(names) > 1)}",
-            f"Fix one sign: give {names[np.abs(before).argmax()]} a positive prior such as `pm.HalfNormal`.",
+            f"the {flip.format(listing(list(names)))}",
+            f"Fix one sign: give {names[np.abs(before).argmax()]} a positive prior such as "
+            "`pm.HalfNormal`.",
         )
     if traded.sum() >= min(2, len(names)) and not near(after, -before)[traded].all():
         rest = f", with {listing(list(names[~traded]))} adjusting" * (not traded.all())
@@ -113,7 +116,8 @@ def describe(problem: Problem, a: np.ndarray, b: np.ndarray, differing: np.ndarr
     if len(names) == 1 and (not np.isfinite(again).all() or same_likelihood(problem, a, again)):
         return Symmetry(
             f"{names[0]} repeats with a period of {gap[0]:.4g}",
-            f"Confine {names[0]} to one period with `pm.Uniform`, or use `pm.VonMises` for an angle.",
+            f"Confine {names[0]} to one period with `pm.Uniform`, or use `pm.VonMises` for "
+            "an angle.",
         )
     moves = [
         f"{name} from {x:.4g} to {y:.4g}" for name, x, y in zip(names, before, after, strict=True)

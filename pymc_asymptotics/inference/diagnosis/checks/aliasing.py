@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    between,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import (
     SEARCH_SECONDS,
     Examination,
@@ -29,7 +27,6 @@ MOST_REPORTED = 3
 def check(exam: Examination) -> list[Finding]:
     problem, peak, _ = exam.mle
     if not peak.isolated:
-        exam.unless_failed("nonidentified")
         # Symmetries hold everywhere, so the posterior mode will do in place of a maximum.
         mode, x = exam.modes[0], exam.in_likelihood_chart(exam.modes[0].x)
         images = exam.in_likelihood_chart(mode.x + 1e-3 * mode.root.T)
@@ -39,29 +36,24 @@ def check(exam: Examination) -> list[Finding]:
     if not peak.root.size:
         raise NotApplicableError("no parameter has a regular maximum")
     found: list[Finding] = []
+    named = exam.blamed("nonidentified")  # a ridge holds copies of every point on it
     for copy in _copies(exam, problem, peak):
         differing = differing_elements(problem, peak, replace(peak, x=copy))
         names = variables_of(problem, differing)
-        if len(found) < MOST_REPORTED and not any(set(names) & set(f.variables) for f in found):
+        if len(found) < MOST_REPORTED and named.isdisjoint(names):
+            named |= set(names)
             symmetry = describe(problem, peak.x, copy, differing)
-            message = f"Separate points have exactly the same likelihood: {symmetry.words}. {_masses(exam)}"
+            message = f"Separate points have exactly the same likelihood: {symmetry.words}. "
             evidence = {"point": peak.x, "copy": copy}
-            found.append(
-                between(
-                    Finding("aliasing", names, message, symmetry.remedy, evidence),
-                    problem,
-                    peak.x,
-                    copy,
-                )
-            )
+            finding = Finding("aliasing", names, message + _masses(exam), symmetry.remedy, evidence)
+            found.append(between(finding, problem, peak.x, copy))
     return found
 
 
 def _copies(exam: Examination, problem: Problem, peak: Peak) -> list[np.ndarray]:
     """The usual symmetries as they are; failing those, the ends of ascents from near them."""
-    images = mirror_images(problem, peak.x)[
-        : int(np.clip(SEARCH_SECONDS / problem.objective.cost.value, 10, 500))
-    ]
+    afforded = int(np.clip(SEARCH_SECONDS / problem.objective.cost.value, 10, 500))
+    images = mirror_images(problem, peak.x)[:afforded]
     heights = problem.objective.values(images)
     candidates = list(images[np.abs(heights - peak.value) < 1e-4])
     copies = [x for x in candidates if _is_copy(problem, peak, x)]
@@ -97,5 +89,9 @@ def _masses(exam: Examination) -> str:
         return "The data cannot choose between them."
     if len(exam.modes) == 1:
         return "The data cannot choose between them; only the prior does."
-    shares = listing([f"{share:.0%}" for share in mode_shares(exam.modes)])
-    return f"The posterior modes found hold about {shares} of the mass, so means across them say little."
+    shares = mode_shares(exam.modes)
+    held = listing([f"{share:.0%}" for share in shares]) if np.ptp(shares) > 0.01 else "equal parts"
+    return (
+        f"The {len(shares)} posterior modes that were found hold {held} of the mass, so means "
+        "across them say little."
+    )

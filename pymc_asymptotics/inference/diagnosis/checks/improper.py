@@ -2,19 +2,22 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import (
     along_path,
     point_count,
     towards_edge,
+    with_chart,
 )
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-    NotRunError,
-)
-from pymc_asymptotics.inference.posterior import flat_priors, impropriety
+from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
+from pymc_asymptotics.inference.diagnosis.tails import follow_tail
+from pymc_asymptotics.inference.posterior import flat_priors, improper, impropriety
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.numerics.peak import Peak
 
 ORDER = 70
+WALK_SECONDS = 2.0
 
 
 def check(exam: Examination) -> list[Finding]:
@@ -22,14 +25,38 @@ def check(exam: Examination) -> list[Finding]:
     if not flat_priors(problem).any():
         return []
     peak = problem.peak()
+    if finding := _along_lines(problem, peak) or _in_margins(problem, peak):
+        return [finding]
     if peak.outcome in ("stalled", "unbounded"):
         raise NotRunError("the posterior has no mode from which to follow its tails")
+    return []
+
+
+def _along_lines(problem: Problem, peak: Peak) -> Finding | None:
     if (finding := impropriety(problem, peak)) is None:
-        return []
+        return None
     x, way = finding.evidence["point"], finding.evidence["direction"]
     if not peak.regular and not peak.flat.size:
-        return [towards_edge(finding, problem)]
+        return towards_edge(finding, problem)
     way = way if peak.regular else way / np.abs(way).max()
-    return [
-        along_path(finding, problem, x + np.outer(np.linspace(-3, 20, point_count(problem)), way))
-    ]
+    steps = np.linspace(-3, 20, point_count(problem))
+    return along_path(finding, problem, x + np.outer(steps, way))
+
+
+def _in_margins(problem: Problem, peak: Peak) -> Finding | None:
+    """Scales come first, and then the least certain, for as many as can be afforded."""
+    logarithmic, cost = problem.space.logarithmic, problem.objective.cost
+    x = peak.x if peak.regular else problem.start()
+    sd = np.linalg.norm(peak.root, axis=1) if peak.regular else problem.prior_width
+    order = np.lexsort((-sd, ~logarithmic))
+    afforded = int(WALK_SECONDS / (50 * (cost.hessian + cost.call)))
+    for j in order[flat_priors(problem)[order]][:afforded]:
+        own = np.arange(len(x)) == j
+        for step in (sd * own, -sd * own):
+            tail = follow_tail(problem.objective.tracking(), x, step, logarithmic)
+            if tail is not None and tail.infinite:
+                label = problem.density.coordinate_names()[j]
+                series = {"marginal": Series(tail.points[:, j], tail.heights, "both")}
+                chart = Chart(f"improper: {label}", label, "marginal log-posterior", series)
+                return with_chart(improper(problem, own, x, step), chart)
+    return None

@@ -4,18 +4,16 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    with_chart,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-    NotApplicableError,
-)
-from pymc_asymptotics.inference.sandwich import unit_scores
+from pymc_asymptotics.inference.diagnosis.evidence import with_chart
+from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.irregular import parameter_doubts, variables_of
+from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.sandwich import data_terms, unit_scores
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 130
-FEWEST_UNITS = 50
+FEWEST_UNITS = 30
+REPLICATES = 3
 TOO_FAR = 2.0  # ratio of variances, either way; regular models reach about 1.5
 SIGNIFICANT = 3.5
 
@@ -23,36 +21,61 @@ SIGNIFICANT = 3.5
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("growing_dimension", "prior_excludes", "multimodal")
     problem, peak, _ = exam.mle
-    if not peak.regular or not len(peak.x):
-        raise NotApplicableError("it needs a regular maximum of the likelihood")
-    sd = np.linalg.norm(peak.root, axis=1)
-    basis = peak.covariance / sd  # each unit's pull on each estimate, in standard errors
-    pulls = unit_scores(problem, peak.x, basis)
-    if pulls.shape[1] < max(FEWEST_UNITS, 5 * len(sd)):
+    if peak.outcome != "maximum" or peak.kink.any() or not peak.root.size:
+        raise NotApplicableError("it needs a smooth maximum of the likelihood")
+    slopes = problem.naturals.slopes((peak.x,), peak.root.T)
+    se = np.linalg.norm(slopes, axis=0)
+    if not (usable := (se > 0) & ~parameter_doubts(problem, peak).any).any():
+        raise NotApplicableError("no parameter has a standard error to check")
+    basis = peak.root @ (slopes[:, usable] / se[usable])
+    pulls = unit_scores(problem, peak.x, basis)  # of each unit on each estimate, in standard errors
+    if pulls.shape[1] < max(FEWEST_UNITS, 5 * len(peak.x)):
         raise NotApplicableError("it needs many independent terms in the likelihood")
     ratios = np.square(pulls).sum(1)
-    far = np.abs(np.log(ratios)) > np.log(TOO_FAR)
+    # Too little variation is what drives a parameter to its edge, and is reported as that.
+    far = (ratios > TOO_FAR) | ((ratios < 1 / TOO_FAR) & (not peak.edge.any()))
     if not far.any():
         return []
-    if not problem.simulator.obstacle:  # the noise under the model, which outliers cannot inflate
-        sets = zip(*problem.simulator(peak.x, exam.rng, 3), strict=True)
-        copies = (
-            problem.observing(dict(zip(exam.snapshot.observed, y, strict=True))) for y in sets
-        )
-        pulls = np.hstack([unit_scores(copy, peak.x, basis) for copy in copies])
-    copies_count = 1 if problem.simulator.obstacle else 3
-    noise = np.sqrt(copies_count * (pulls**4).sum(1)) / np.square(pulls).sum(1)
+    noise = _noise(exam, basis, pulls)
     far &= (np.abs(np.log(ratios)) > SIGNIFICANT * noise) & ((ratios > 1) | (noise < 0.4))
-    if not far.any():
-        return []
-    labels, factors = np.array(problem.density.coordinate_names()), np.sqrt(ratios)
+    return [_finding(problem, usable, pulls, far)] if far.any() else []
+
+
+def _noise(exam: Examination, basis: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """The sd of each log ratio; from simulated data if possible, which outliers cannot inflate."""
+    problem, peak, _ = exam.mle
+    sets = [pulls]
+    if not problem.state and not problem.simulator.obstacle:
+        data = zip(*problem.simulator(peak.x, exam.rng, REPLICATES), strict=True)
+        copies = (
+            problem.observing(dict(zip(exam.snapshot.observed, y, strict=True))) for y in data
+        )
+        sets = [unit_scores(copy, peak.x, basis) for copy in copies]
+    squares = np.square(np.hstack(sets))
+    return np.sqrt(len(sets) * np.square(squares).sum(1)) / squares.sum(1)
+
+
+def _sources(problem: Problem, pulls: np.ndarray) -> list[str]:
+    """The data that move these estimates. With latents, a unit can span several variables."""
+    if problem.density.latents:
+        return problem.density.data_names
+    shares = np.square(pulls) / np.square(pulls).sum(1, keepdims=True)
+    spans = data_terms(problem).spans
+    least = 0.5 / len(spans)
+    return [name for name, span in spans.items() if shares[:, span].sum(1).max() > least]
+
+
+def _finding(problem: Problem, usable: np.ndarray, pulls: np.ndarray, far: np.ndarray) -> Finding:
+    ratios, data = np.square(pulls).sum(1), _sources(problem, pulls[far])
+    labels, factors = problem.element_names[usable], np.sqrt(ratios)
+    elements = np.isin(problem.element_names, labels[far])
     worst = np.argsort(-np.abs(np.log(ratios)) * far)[: far.sum()]
+    sizes = [f"{factors[j]:.2g} for {labels[j]}" for j in worst]
     finding = Finding(
         "misspecified",
-        (*problem.density.owners(far), *problem.density.data_names),
-        f"{listing(problem.density.data_names)} does not vary as the model says it should. The "
-        "real standard errors are "
-        f"{listing([f'{factors[j]:.2g} times the model-based one for {labels[j]}' for j in worst], 4)}.",
+        (*variables_of(problem, elements), *data),
+        f"The data in {listing(data)} do not vary as the model says they "
+        f"should. Its standard errors need multiplying by about {listing(sizes, 4)}.",
         "Use `covariance='sandwich'` in `pma.find_mle` and the Wald and score tests, or a freer "
         "likelihood: `pm.NegativeBinomial` for counts, `pm.StudentT` for outliers, or a `sigma` "
         "that varies.",
@@ -63,4 +86,4 @@ def check(exam: Examination) -> list[Finding]:
         "sandwich / model": Series(labels[shown], factors[shown], "bars"),
         "agreement": Series([-0.5, len(shown) - 0.5], [1, 1], "guide"),
     }
-    return [with_chart(finding, Chart("misspecified", "", "ratio of standard errors", series))]
+    return with_chart(finding, Chart("misspecified", "", "ratio of standard errors", series))

@@ -3,12 +3,8 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    between,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import between
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.diagnosis.symmetry import same_likelihood
 from pymc_asymptotics.inference.irregular import variables_of
 from pymc_asymptotics.inference.posterior import differing_elements, mode_shares
@@ -37,8 +33,9 @@ def check(exam: Examination) -> list[Finding]:
     first, *others = (mode for mode, _ in families)
     differing = np.any([differing_elements(problem, first, other) for other in others], 0)
     element = differing.argmax()
+    label = problem.element_names[element]
     places = [
-        f"{share:.0%} near {problem.element_names[element]} = {problem.naturals.flat(mode.x)[element]:.3g}"
+        f"{share:.0%} near {label} = {problem.naturals.flat(mode.x)[element]:.3g}"
         for mode, share in families
     ]
     finding = Finding(

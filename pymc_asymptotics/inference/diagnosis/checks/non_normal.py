@@ -5,50 +5,48 @@ from scipy.special import ndtri
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    with_chart,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, with_chart
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.posterior import approximate
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 120
 TAIL = 0.025
+SAMPLING_SECONDS = 0.2
 TOO_MUCH = 2.5  # true over nominal tail mass; regular models reach about 1.6
 
 
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("improper", "aliasing", "multimodal", "nonidentified", "growing_dimension")
-    problem, mode = exam.posterior, exam.modes[0]
-    count = 1000 if problem.objective.cost.value > 2e-4 else 6000
-    draws = approximate(problem, None, exam.rng, count, lambda: None).sample.draws
-    z = (draws - mode.x) / np.linalg.norm(mode.root, axis=1)
-    # With many parameters a marginal's mode is not the joint one, which is no fault of shape.
-    trimmed = np.clip(z, *np.quantile(z, [0.01, 0.99], axis=0))
-    own_mode = 3 * np.median(z, 0) - 2 * trimmed.mean(0)
-    z -= np.where(np.abs(own_mode) > 0.3, own_mode, 0)
-    ratios = np.maximum((z > -ndtri(TAIL)).mean(0), (z < ndtri(TAIL)).mean(0)) / TAIL
+    problem = exam.posterior
+    affordable = SAMPLING_SECONDS / (problem.objective.cost.value + 1e-9)
+    count = int(np.clip(affordable, 1000, 4000))
+    draws, z, ratios = _tails(exam, count)
+    # A close call gets more draws, so that the seed does not decide it.
+    close = np.abs(ratios - TOO_MUCH) < 3 * np.sqrt(TOO_MUCH / (TAIL * count))
+    if close.any() and affordable > count:
+        draws, z, ratios = _tails(exam, int(min(4 * affordable, 40_000)))
     bad = ratios > TOO_MUCH
     for name in exam.blamed("prior_excludes", "nonsmooth") & set(problem.density.parameters):
         bad[problem.density.parameters[name].span] = False
     if not bad.any():
         return []
-    labels, worst = np.array(problem.density.coordinate_names()), int(np.argmax(ratios * bad))
+    labels, worst = coordinate_labels(problem), int(np.argmax(ratios * bad))
     names = problem.density.owners(bad)
-    fine = [name for name in problem.density.parameters if name not in names]
+    doubtful = problem.density.owners(ratios > TOO_MUCH)
+    fine = [name for name in problem.density.parameters if name not in doubtful]
     finding = Finding(
         "non_normal",
         names,
-        f"The posterior of {listing(list(labels[bad]))} is skewed or heavy-tailed: a tail that the "
-        f"normal approximation gives {TAIL:.1%} holds {TAIL * ratios[worst]:.1%}."
-        + f" The marginals of {listing(fine)} are fine." * bool(fine)
+        f"The posterior of {listing(list(dict.fromkeys(labels[bad])))} is skewed or heavy-tailed "
+        f"on PyMC's unconstrained scale: a tail that the normal approximation gives {TAIL:.1%} "
+        f"holds {TAIL * ratios[worst]:.1%}."
+        + f" The approximation is fine for {listing(fine)}." * bool(fine)
         + _better_scale(problem, draws, worst),
         "Use `pma.laplace` with its default correction, and `pma.profile` in place of Wald "
         "intervals. More data, or a prior with lighter tails, brings the normal closer.",
-        {"tail_ratio": dict(zip(labels, ratios.tolist(), strict=True))},
+        {"tail_ratio": dict(zip(problem.density.coordinate_names(), ratios.tolist(), strict=True))},
     )
     levels = np.linspace(0.005, 0.995, 60)
     series = {
@@ -63,6 +61,21 @@ def check(exam: Examination) -> list[Finding]:
     ]
 
 
+def _tails(exam: Examination, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draws, the same in the normal's sds, and each marginal's true over nominal tail mass."""
+    problem, mode = exam.posterior, exam.modes[0]
+    draws = approximate(problem, None, exam.rng, count, lambda: None).sample.draws
+    offsets = draws - mode.x
+    angles = (offsets + np.pi) % (2 * np.pi) - np.pi
+    z = np.where(problem.density.circular, angles, offsets) / np.linalg.norm(mode.root, axis=1)
+    if len(mode.x) > 1:
+        # A marginal's mode need not be the joint one, which is no fault of shape.
+        trimmed = np.clip(z, *np.quantile(z, [0.01, 0.99], axis=0))
+        own_mode = 3 * np.median(z, 0) - 2 * trimmed.mean(0)
+        z -= own_mode * np.clip((np.abs(own_mode) - 0.15) / 0.3, 0, 1)
+    return draws, z, np.maximum((z > -ndtri(TAIL)).mean(0), (z < ndtri(TAIL)).mean(0)) / TAIL
+
+
 def _better_scale(problem: Problem, draws: np.ndarray, coordinate: int) -> str:
     """Which of the natural, log and logit scales has the straightest quantile plot."""
     [name] = problem.density.owners(np.arange(draws.shape[1]) == coordinate)
@@ -70,11 +83,14 @@ def _better_scale(problem: Problem, draws: np.ndarray, coordinate: int) -> str:
     element = np.nanargmax(np.abs([np.corrcoef(x, draws[:, coordinate])[0, 1] for x in natural.T]))
     levels = np.linspace(0.01, 0.99, 50)
     x = np.quantile(natural[:, element], levels)
-    scales = {"natural": x, "log": np.log(x), "logit": np.log(x / (1 - x))}
+    scales = {"natural": x}
+    if problem.space.logarithmic[coordinate]:  # a free coefficient may be positive by chance
+        scales |= {"log": np.log(x), "logit": np.log(x / (1 - x))}
     fit = {
         k: np.corrcoef(y, ndtri(levels))[0, 1] for k, y in scales.items() if np.isfinite(y).all()
     }
-    if len(fit) == 1:
+    if len(fit) < 2:
         return ""
     label = problem.element_names[problem.naturals.spans[name]][element]
-    return f" Of the {listing(list(fit))} scales, {label} is closest to normal on the {max(fit, key=fit.__getitem__)} one."
+    best = max(fit, key=fit.__getitem__)
+    return f" Of the {listing(list(fit))} scales, {label} is closest to normal on the {best} one."

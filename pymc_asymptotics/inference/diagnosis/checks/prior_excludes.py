@@ -1,20 +1,16 @@
 """The prior has mass where the likelihood peaks."""
 
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    between,
-    with_chart,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import between, with_chart
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.discrete import state_heights
 from pymc_asymptotics.inference.hypotheses.null import inland
+from pymc_asymptotics.inference.irregular import parameter_doubts
 from pymc_asymptotics.inference.wrap import Wrapped
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import maximise
@@ -22,6 +18,8 @@ from pymc_asymptotics.numerics.peak import maximise
 ORDER = 40
 CLEARLY = 4.5  # in log-likelihood: three standard errors
 LIFTABLE = {"log", "logodds", "interval", "ordered", "chain", "log_exp_m1"}
+UNORDERED = {"Bernoulli", "Categorical"}
+FURTHER = np.unique(np.geomspace(1, 1000, 40).astype(int))
 
 
 def check(exam: Examination) -> list[Finding]:
@@ -42,13 +40,13 @@ def check(exam: Examination) -> list[Finding]:
 
 
 def _finding(names: tuple[str, ...], cause: str, where: list[str], gain: float) -> Finding:
-    by = f", higher by {gain:.3g} in log-likelihood than anywhere allowed"
     return Finding(
         "prior_excludes",
         names,
-        f"The likelihood peaks at {listing(where)}{by}, where {cause} gives no mass. However "
-        "much data arrive, the posterior cannot get there.",
-        f"Widen {cause}, or use one with full support such as `pm.Normal`. If the limit is "
+        f"The likelihood peaks at {listing(where)}, which {cause} rules out. The log-likelihood "
+        f"is {gain:,.1f} higher there than anywhere allowed, and no amount of data can take the "
+        "posterior to it.",
+        f"Widen {cause}, or replace it with one that sets no such limit. If the limit is "
         "certain, the model is wrong elsewhere.",
         {"gain": gain},
     )
@@ -74,15 +72,13 @@ def _beyond(
     moved = np.zeros(len(natural), bool)
     for name in names:
         moved[wider.naturals.spans[name]] = True
+    if (pinned := moved & parameter_doubts(problem, peak).on_edge).any():
+        moved = pinned
     where = [
         f"{name} = {x:.4g}"
         for name, x in zip(wider.element_names[moved], natural[moved], strict=True)
     ]
-    finding = between(_finding(names, cause, where, gain), wider, limit, top.x)
-    if chart := finding.evidence.get("chart"):
-        edge = wider.naturals.flat(limit)[list(wider.element_names).index(chart.x_label)]
-        finding = with_chart(finding, replace(chart, marks=[edge]))
-    return [finding]
+    return [between(_finding(names, cause, where, gain), wider, limit, top.x, mark=True)]
 
 
 def _gaps(exam: Examination) -> list[Finding]:
@@ -112,7 +108,7 @@ def _gaps(exam: Examination) -> list[Finding]:
 def _excluded_states(exam: Examination) -> list[Finding]:
     problem, states = exam.wrapped.problem("likelihood"), exam.wrapped.states
     density, names = problem.density, list(problem.state)
-    heights = state_heights(problem, states, None)
+    states, heights = _widened(exam, states)
     prior = density.context(names).program([sum(density.term(name).sum() for name in names)])
     allowed = np.isfinite(
         prior(*states, exam.mle.peak.x, *[density.latent_start] * bool(density.latents))[0]
@@ -120,10 +116,32 @@ def _excluded_states(exam: Examination) -> list[Finding]:
     if not (gain := heights.max() - heights[allowed].max(initial=-np.inf)) > CLEARLY:
         return []
     where = [f"{name} = {each[heights.argmax()]}" for name, each in zip(names, states, strict=True)]
-    numbers = np.arange(len(heights))
+    single = len(names) == 1 and states[0].ndim == 1
+    numbers, label = (states[0], names[0]) if single else (np.arange(len(heights)), "state")
+    gaps = np.abs(numbers - numbers[heights.argmax()])
+    excluded = ~allowed & (gaps <= gaps[allowed].max(initial=0))
     series = {
         "allowed": Series(numbers[allowed], heights[allowed], "dots"),
-        "excluded": Series(numbers[~allowed], heights[~allowed], "dots"),
+        "excluded": Series(numbers[excluded], heights[excluded], "dots"),
     }
     finding = _finding(tuple(names), f"the prior of {listing(names)}", where, gain)
-    return [with_chart(finding, Chart("prior_excludes", "state", "log-likelihood", series))]
+    return [with_chart(finding, Chart("prior_excludes", label, "log-likelihood", series))]
+
+
+def _widened(exam: Examination, states: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The states and their heights, continued past a range at whose end the likelihood is best."""
+    problem = exam.wrapped.problem("likelihood")
+    heights = state_heights(problem, states, None)
+    best = [each[heights.argmax()] for each in states]
+    for i, name in enumerate(problem.state):
+        if best[i].ndim or exam.snapshot.family(name) in UNORDERED:
+            continue
+        side = int(best[i] == states[i].max()) - int(best[i] == states[i].min())
+        if not side:
+            continue
+        beyond = [np.repeat(x[None], len(FURTHER), 0) for x in best]
+        beyond[i] = beyond[i] + side * FURTHER
+        wider = [np.concatenate(pair) for pair in zip(states, beyond, strict=True)]
+        with suppress(IndexError):  # the variable picks from a table, which has no more rows
+            states, heights = wider, state_heights(problem, wider, None)
+    return states, heights

@@ -3,12 +3,8 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    towards_edge,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import towards_edge
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 50

@@ -3,15 +3,10 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    along_path,
-    point_count,
-    towards_edge,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count, up_the_spike
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.irregular import peak_findings
+from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 30
@@ -22,9 +17,7 @@ DEPTHS = np.array([10.0, 15.0, 20.0])
 def check(exam: Examination) -> list[Finding]:
     wrapped = exam.wrapped
     if wrapped.has_likelihood and exam.mle.peak.outcome == "unbounded":
-        return [
-            towards_edge(f, exam.mle.problem, log=True) for f in exam.of_likelihood("unbounded")
-        ]
+        return [_drawn(finding, exam.mle.problem) for finding in exam.of_likelihood("unbounded")]
     if wrapped.has_likelihood and (spike := _spike(exam)):
         return [spike]
     # Only a prior's pole is left, and that needs a likelihood that does not vanish at the edge.
@@ -32,7 +25,11 @@ def check(exam: Examination) -> list[Finding]:
         return []
     problem, peak, _ = wrapped.maximum("posterior")
     found = [f for f in peak_findings(problem, peak) if f.kind == "unbounded"]
-    return [towards_edge(finding, problem, log=True) for finding in found]
+    return [_drawn(finding, problem) for finding in found]
+
+
+def _drawn(finding: Finding, problem: Problem) -> Finding:
+    return up_the_spike(finding, problem, finding.evidence["point"], finding.evidence["direction"])
 
 
 def _spike(exam: Examination) -> Finding | None:
@@ -48,14 +45,10 @@ def _spike(exam: Examination) -> Finding | None:
     if not data or not len(scales) or len(peak.x) > MOST_PARAMETERS or problem.density.latents:
         return None
     x = np.where(peak.edge, problem.space.neutral, peak.x)
-    natural, extremes = (
-        problem.naturals.flat(x),
-        [end for y in data[:3] for end in (y.min(), y.max())],
-    )
+    natural = problem.naturals.flat(x)
+    extremes = [end for y in data[:3] for end in (y.min(), y.max())]
     placed = np.where(np.eye(len(natural), dtype=bool), np.reshape(extremes, (-1, 1, 1)), natural)
-    starts = problem.density.unconstrain(problem.naturals.split(placed.reshape(-1, len(natural))))[
-        0
-    ]
+    starts, _ = problem.density.unconstrain(problem.naturals.split(np.vstack(list(placed))))
     usable = np.flatnonzero(np.isfinite(starts).all(1))
     ways = np.vstack([-np.eye(len(x))[scales], np.eye(len(x))[scales]])
     # Shrinking a scale that every observation shares is hopeless, and shows at once.
@@ -90,6 +83,4 @@ def _spike(exam: Examination) -> Finding | None:
         "enough for the posterior.",
     )
     depths = np.linspace(0, 20, point_count(problem))
-    return along_path(
-        finding, problem, starts[usable[start]] + np.outer(depths, ways[way]), log=True
-    )
+    return along_path(finding, problem, starts[usable[start]] + np.outer(depths, ways[way]))

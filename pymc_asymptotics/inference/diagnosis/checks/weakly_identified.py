@@ -4,14 +4,8 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import (
-    point_count,
-    with_chart,
-)
-from pymc_asymptotics.inference.diagnosis.examination import (
-    Examination,
-    NotApplicableError,
-)
+from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, point_count, with_chart
+from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 110
@@ -22,6 +16,7 @@ EXPLAINING = (
     "separation",
     "prior_excludes",
     "unbounded",
+    "nonsmooth",
 )
 
 
@@ -43,14 +38,15 @@ def check(exam: Examination) -> list[Finding]:
     if worst is None:
         return []
     names, (share, way) = problem.density.owners(weak), worst
+    labels = list(dict.fromkeys(coordinate_labels(problem)[weak]))
     finding = Finding(
         "weakly_identified",
         names,
-        f"Along {'a combination of ' * int(weak.sum() > 1)}{listing(list(np.array(problem.density.coordinate_names())[weak]))}, "
-        f"the prior supplies {share:.0%} of the information, so the posterior there reflects the "
-        "prior and not large-sample theory.",
-        "Collect data that bear on it, drop or merge the variables, or defend the prior and check "
-        "how the conclusions move with it.",
+        f"For {'a combination of ' * (len(labels) > 1)}{listing(labels)}, the prior supplies "
+        f"{share:.0%} of the information, so the posterior there reflects the prior and not "
+        "large-sample theory.",
+        "Widen the prior, collect data that bear on it, or drop or merge the variables. If the "
+        "prior is meant to decide, check how the conclusions move with it.",
         {"prior_share": share},
     )
     steps = np.linspace(-3, 3, point_count(problem))
