@@ -112,9 +112,11 @@ def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class Curved:
     """A function of the free coordinates, with the pivots solved for by Newton's method."""
 
+    exact = False  # the equations' own curvature is a difference quotient
+
     def __init__(self, restriction: Restriction, flat: Slice) -> None:
         self.restriction, self.flat, self.parent = restriction, flat, flat.parent
-        self.size, self.cost, self.exact = flat.size, flat.cost, flat.exact
+        self.size, self.cost = flat.size, flat.cost
         self.parent_hessian: np.ndarray | None = None  # at the last point that had one taken
 
     def over(self, parent: Objective) -> "Curved":
@@ -127,7 +129,9 @@ class Curved:
         for _ in range(40):
             step = -_solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
             size = np.abs(step / (width + 1e-4 * np.abs(x[..., pivots]))).max(-1, keepdims=True)
-            going = (size > 1e-7) & ~stuck
+            # A vague prior makes `width` long, so go on until the step is small beside the point.
+            rough = np.abs(step) > 1e-7 * np.abs(x[..., pivots]) + 1e-13 * width
+            going = ((size > 1e-7) | rough.any(-1, keepdims=True)) & ~stuck
             for _ in range(8):
                 trial = x.copy()
                 trial[..., pivots] += step
@@ -139,7 +143,7 @@ class Curved:
             x, residual, stuck = trial, new, stuck | (worse & going)
             if not (going & ~stuck).any():
                 break
-        return np.where((size <= 1e-7) & ~stuck, x, np.nan)
+        return np.where(size <= 1e-7, x, np.nan)
 
     def values(self, z: np.ndarray) -> np.ndarray:
         x = self.lift(z)
@@ -159,7 +163,8 @@ class Curved:
         lost = np.isnan(x).any(-1)
         x = np.where(lost[..., None], self.restriction.origin, x)
         values, gradients = self.parent.gradients(x)
-        gradients = gradients - self.restriction.equations.pull(x, self._multipliers(x, gradients))
+        pull = self.restriction.equations.pull(x, self._multipliers(x, gradients))
+        gradients = _unless_noise(gradients - pull, 1e-11 * np.abs(pull))
         return np.where(lost, -np.inf, values), gradients[..., self.restriction.free]
 
     def hessian(self, z: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
@@ -170,5 +175,12 @@ class Curved:
         )
         self.parent_hessian = whole = self.parent.hessian(x, self.parent_hessian)
         moving = ~self.restriction.pinned
-        straight = tangent[moving].T @ whole[np.ix_(moving, moving)] @ tangent[moving]
-        return straight - self.restriction.equations.bend(x, multipliers, tangent)
+        inner, ways = whole[np.ix_(moving, moving)], tangent[moving]
+        bend = self.restriction.equations.bend(x, multipliers, tangent)
+        noise = 1e-6 * np.abs(bend) + 1e-14 * np.abs(ways).T @ np.abs(inner) @ np.abs(ways)
+        return _unless_noise(ways.T @ inner @ ways - bend, noise)
+
+
+def _unless_noise(difference: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Along a ridge the two parts cancel, and an ascent would follow what rounding leaves."""
+    return np.where(np.abs(difference) <= noise, 0.0, difference)

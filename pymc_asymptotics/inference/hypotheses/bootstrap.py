@@ -1,7 +1,9 @@
 """The parametric bootstrap: the statistic on data simulated from the restricted fit."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -188,6 +190,29 @@ def unrestricted_start(null: Null) -> np.ndarray:
     return np.where(space.logarithmic & (np.abs(fit.x - space.neutral) > 8), space.neutral, fit.x)
 
 
+@dataclass(frozen=True)
+class _Task:
+    """A batch's work. A worker unpacks it once, and keeps its fits for the next batch."""
+
+    batch: Callable[[np.random.Generator, int], np.ndarray]
+
+    def __call__(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        with numerical_work(), silenced():
+            return self.batch(rng, count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from joblib import wrap_non_picklable_objects
+
+        # joblib's own pickler fails on the methods that PyMC attaches to variables.
+        packed = pickle.dumps(wrap_non_picklable_objects(self.batch, keep_wrapper=False))
+        return _unpacked, (packed,)
+
+
+@lru_cache(maxsize=1)
+def _unpacked(packed: bytes) -> _Task:
+    return _Task(pickle.loads(packed))
+
+
 def bootstrap(
     batch: Callable[[np.random.Generator, int], np.ndarray],
     problem: Problem,
@@ -200,11 +225,5 @@ def bootstrap(
     rows = sum(y.size for y in problem.snapshot.observations.values()) + problem.density.size**2
     size = int(np.clip(1e6 // max(rows, 1), 5, 250))
     counts = [min(size, replicates - start) for start in range(0, replicates, size)]
-
-    def task(rng: np.random.Generator, count: int) -> np.ndarray:
-        with numerical_work(), silenced():
-            return batch(rng, count)
-
-    return np.concatenate(
-        list(run_batches(task, counts, rng, n_jobs, progressbar, "Bootstrapping"))
-    )
+    results = run_batches(_Task(batch), counts, rng, n_jobs, progressbar, "Bootstrapping")
+    return np.concatenate(list(results))

@@ -34,9 +34,17 @@ FUNCTIONS: dict[str, Any] = {
     "sum": pt.sum,
     "mean": pt.mean,
 }
+
+
+def _product(*factors: Variable) -> Variable:
+    """By halves, since the gradient of one product of n factors has n * n of them."""
+    half = len(factors) // 2
+    return _product(*factors[:half]) * _product(*factors[half:]) if half else factors[0]
+
+
 OPERATORS: dict[str, Any] = {
     "+": pt.add,
-    "*": pt.mul,
+    "*": _product,
     "**": pt.pow,
     "negate": pt.neg,
     "invert": pt.reciprocal,
@@ -113,9 +121,9 @@ class Builder:
         if node.index is not None:
             axes = problem.snapshot.labels.axes(name, shape)
             if len(node.index) > len(axes):
-                raise self.fail(
-                    node, f"{name!r} has shape {shape}, so it takes {len(axes)} labels."
-                )
+                takes = f"{len(axes)} label{'s' * (len(axes) != 1)}"
+                hint = " Quote a label that has a comma." * bool(axes)
+                raise self.fail(node, f"{name!r} has shape {shape}, so it takes {takes}.{hint}")
             pairs = zip(node.index, axes.items(), strict=False)
             positions = positions[
                 tuple(self._position(node, name, label, *axis) for label, axis in pairs)
@@ -209,7 +217,8 @@ def equations_of(problem: Problem, h0: Any) -> tuple[str, Variable]:
         )
     words, parts = [], []
     for key, value in h0.items():
-        text = str(getattr(key, "name", key))
+        if not isinstance(text := getattr(key, "name", key), str):
+            raise HypothesisError(f"A key must be a name or a model variable, not {key!r}.")
         builder, node, left = _side(problem, text)
         if isinstance(value, str):
             right = _side(problem, value)[2]
@@ -228,9 +237,9 @@ def _number(problem: Problem, name: str, value: Any, left: Term) -> Term:
         value = value.reindex(*problem.snapshot.labels.axes(name, left.shape).values())
     try:
         value = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         value = np.array(np.nan)
-    if np.isnan(value).any():
+    if np.isnan(value).any() or not value.size:
         raise HypothesisError(f"The value for {name!r} must be a number, or one for each element.")
     return Term(pt.constant(value), value.shape)
 

@@ -35,7 +35,9 @@ def _descend(
         move = np.linalg.lstsq(slopes / norms[:, None], -residual / norms, rcond=1e-9)[0]
         step = metric @ move
         rounding = 1e-13 * np.abs(jacobian) @ np.abs(x) / norms
-        if np.linalg.norm(move) < 1e-9 + rounding.max():
+        # A vague prior makes `metric` long, so the step must be small beside the point too.
+        fine = (np.abs(step) < 1e-7 * np.abs(x) + 1e-13 * equations.width).all()
+        if fine and np.linalg.norm(move) < 1e-9 + rounding.max():
             return x + step, bool(np.all(np.abs(residual / norms) < 1e-6 + 10 * rounding))
         step /= max(np.abs(step[space.logarithmic]).max(initial=0) / 3, 1)
         trials = x + np.outer(0.5 ** np.r_[:12, 12:100:3], step)
@@ -52,22 +54,27 @@ def _lengths(equations: Equations, x: np.ndarray) -> np.ndarray:
 
 
 def informative(equations: Equations, x: np.ndarray) -> Equations:
-    """Without those that hold everywhere, such as `sum(p) = 1` on a simplex."""
+    """Without repeats, and those that hold everywhere, such as `sum(p) = 1` on a simplex."""
     steps = np.random.default_rng(0).normal(size=(3, len(x))) * equations.width
-    small = (np.abs(equations.values(x + 0.3 * steps)) < 1e-12).all(0)
+    values = equations.values(x + 0.3 * steps)
+    small = (np.abs(values) < 1e-12).all(0)
     if small.any():  # rounding error, unlike a quantity in tiny units, does not follow its slope
         points, step = x + 0.3 * steps, 1e-4 * steps[0]
         change = equations.values(points + step) - equations.values(points - step)
         expected = 2 * equations.jacobian(points) @ step
         small &= ~(np.abs(change - expected) < 0.01 * np.abs(expected)).any(0)
-    return equations.only(np.flatnonzero(~small))
+    slopes = equations.jacobian(x) if equations.count > 1 else np.zeros((equations.count, 0))
+    first = np.unique(np.hstack([values.T, slopes]), axis=0, return_index=True)[1]
+    return equations.only(np.sort(first[~small[first]]))
 
 
 def _is_singular(equations: Equations, x: np.ndarray) -> bool:
-    """Is an equation's slope infinite at `x`, or zero there but not beside it?"""
-    beside = x + 1e-5 * equations.width * np.cos(np.arange(len(x)))
-    here = _lengths(equations, x)
-    return bool((~np.isfinite(here) | (here < 1e-3 * _lengths(equations, beside))).any())
+    """Does an equation jump at `x`, or is its slope infinite, or zero there but not beside it?"""
+    way = equations.width * np.cos(np.arange(len(x)))
+    here, near, nearer = (_lengths(equations, x + step * way) for step in (0, 1e-5, 1e-7))
+    jump = np.abs(equations.values(x + np.outer([-1e-7, 1e-7], way)) - equations.values(x)).max(0)
+    vanishes = (here < 1e-3 * near) & (here < 0.1 * nearer)
+    return bool((~np.isfinite(here) | vanishes | (jump > 1e-2 * (here + nearer) + 1e-12)).any())
 
 
 def _runaway(
@@ -145,9 +152,11 @@ def _on_edges(
     """The equations left once the edges are reached, a solution, the edge, and what is pinned."""
     metric, origin, ordinary = np.diag(equations.width), x, []
     edge, pinned = np.zeros(len(x), int), np.zeros(len(x), bool)
+    shaken = x + 0.1 * equations.width * np.cos(np.arange(len(x)))
+    unbounded = ~equations.jacobian(shaken)[:, space.logarithmic].any(1)
     for row in range(equations.count):
         one = equations.only(np.array([row]))
-        if _inside(one, x, metric, space) is not None:
+        if (equations.count > 1 and unbounded[row]) or _inside(one, x, metric, space) is not None:
             ordinary.append(row)
             continue
         base = np.where(edge, x, origin)
@@ -242,7 +251,7 @@ def other_branches(restriction: Restriction, space: Space) -> Iterator[Restricti
 
 def _contradiction() -> ImpossibleError:
     return ImpossibleError(
-        "The hypothesis' equations contradict each other, or the model's constraints."
+        "The equations cannot all hold: they contradict each other or the model's constraints."
     )
 
 
@@ -252,12 +261,13 @@ def at_working_depth(
     """As near the edge as the objective can be computed; None if it falls to -inf there."""
     if not restriction.edge.any():
         return restriction
-    depths = np.arange(4, FAR - 5, 2)[:, None]
+    # Uneven offsets, so that rounding noise cannot pass for a limit by agreeing with itself.
+    depths = np.add.outer(np.arange(6, FAR - 5, 2), [0, -0.37, -1.1, -2])[..., None]
     points = np.where(
         restriction.edge, space.neutral + depths * restriction.edge, restriction.origin
     )
-    change = np.nan_to_num(np.abs(np.diff(objective.values(points))), nan=np.inf)
+    change = np.nan_to_num(np.ptp(objective.values(points), axis=1), nan=np.inf)
     if change.min() > 0.05:
         return None
-    settled = np.flatnonzero(change < 1e-10)
-    return restriction.moved_to(points[(settled[0] if len(settled) else change.argmin()) + 1])
+    settled = np.flatnonzero(change < 1e-7)
+    return restriction.moved_to(points[settled[0] if len(settled) else change.argmin(), 0])

@@ -10,6 +10,7 @@ from pymc_asymptotics.inference.information import exact_information
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.objective import Slice
 from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.objectives.restricted import Restriction
 
 UNCHANGED = 1e-4  # in log-likelihood; an edge is held only near enough to compute
 
@@ -32,12 +33,12 @@ def lasting_flat(objective: Any, peak: Peak, space: Space) -> np.ndarray:
     return flat[:, change.max(0) < UNCHANGED / 100]
 
 
-def flat_count(problem: Problem, points: Sequence[np.ndarray]) -> int:
+def flat_count(problem: Problem, points: Sequence[np.ndarray], width: np.ndarray) -> int:
     """Without a fit: the information's least loss of rank beside any of these points.
 
     The expected information shows every ridge; the Hessian, its stand-in, only straight ones.
     """
-    space, width, least = problem.space, problem.prior_width, problem.density.size
+    space, least = problem.space, problem.density.size
     for x in points:
         x = np.where(space.logarithmic & (np.abs(x - space.neutral) > 5), space.neutral, x)
         x = x + 1e-2 * width * np.cos(np.arange(len(x)))
@@ -54,29 +55,32 @@ def flat_count(problem: Problem, points: Sequence[np.ndarray]) -> int:
     return least
 
 
-def parked(
-    objective: Any, peak: Peak, space: Space, width: np.ndarray, suspects: np.ndarray
-) -> Peak:
-    """The peak with every coordinate that has no effect held at its neutral value.
+def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:
+    """A Cholesky factor's entries below a zero on its diagonal; later columns make up for them."""
+    density = problem.density
+    flags = np.zeros(density.size, bool)
+    for name in density.owners(restriction.edge):
+        if "LKJCholeskyCov" in problem.snapshot.family(name):
+            span = density.parameters[name].span
+            rows, columns = np.tril_indices(int(np.sqrt(2 * (span.stop - span.start))))
+            zeros = columns[(rows == columns) & (restriction.edge[span] < 0)]
+            flags[span] = (rows > columns) & np.isin(columns, zeros)
+    return flags & restriction.free
 
-    Left alone they drift far off, where neither a simulation nor a score can use them. `suspects`
-    are also tried with the others refitted, since those may make up for them.
+
+def parked(objective: Any, peak: Peak, space: Space, width: np.ndarray, held: np.ndarray) -> Peak:
+    """The peak with the `held` coordinates, and all that have no effect, at their neutral values.
+
+    Left alone they drift far off, where neither a simulation nor a score can use them.
     """
     size = len(peak.x)
     trials = np.tile(peak.x, (3, size, 1))
     trials[:, range(size), range(size)] = space.neutral + np.outer([0, -1, 1], width)
-    idle = (np.abs(objective.values(trials) - peak.value) < UNCHANGED).all(0)
-    x = np.where(idle, space.neutral, peak.x)
-    for j in np.flatnonzero(suspects & ~idle):
-        held = idle | (np.arange(size) == j)
-        start = np.where(held | (peak.edge != 0), space.neutral, x)
-        best = _holding(objective, start, space, held)
-        moved = best.x + 0.02 * width * (np.arange(size) == j)
-        if best.value > peak.value - UNCHANGED < _holding(objective, moved, space, held).value:
-            x, idle = best.x, held
+    idle = held | (np.abs(objective.values(trials) - peak.value) < UNCHANGED).all(0)
     if not idle.any():
         return peak
-    found = _holding(objective, x, space, idle)
+    reset = idle | ((peak.edge != 0) & held.any())
+    found = _holding(objective, np.where(reset, space.neutral, peak.x), space, idle)
     return found if found.value > peak.value - 10 * UNCHANGED else peak
 
 

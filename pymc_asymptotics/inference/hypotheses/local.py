@@ -71,14 +71,14 @@ class Local:
         objective, edges, multiples = self.problem.objective, list(self._powers), (1, 2, 3)
         if not edges:
             return 1.0, objective.gradients(self.fit.x)[1]
-        found = []
+        found, vanishing = [], self.fit.everywhere(self.fit.peak.flat.any(1))
         for t in NEARNESS:
             slopes = objective.gradients(np.array([self._inward(k * t) for k in multiples]))[1]
             first, second, third = (slopes[k - 1, edges] / k for k in multiples)
             error = np.abs(first - 2 * second + third) / (np.abs(first) + 0.01 * t)
             rise, bend = slopes[1] - slopes[0], slopes[0] - 2 * slopes[1] + slopes[2]
-            # A vanishing correlation's slope goes as the root of t, and must stay as it is.
-            slopes[0] -= np.where(np.abs(bend) < 0.05 * np.abs(rise), rise, 0)
+            # A correlation that vanishes on the edge has no slope but what t gives it.
+            slopes[0] -= np.where(~vanishing & (np.abs(bend) < 0.05 * np.abs(rise)), rise, 0)
             slopes[0, edges] = 2 * first - second
             found.append((np.nan_to_num(error.max(), nan=np.inf), t, slopes[0]))
             if error.max() < 1e-4:

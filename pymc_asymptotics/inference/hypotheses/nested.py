@@ -17,7 +17,12 @@ from pymc_asymptotics.inference.hypotheses.bootstrap import (
 )
 from pymc_asymptotics.inference.hypotheses.caveats import SIMULATE
 from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
-from pymc_asymptotics.inference.hypotheses.null import Null, equations_from, inland
+from pymc_asymptotics.inference.hypotheses.null import (
+    Null,
+    equations_from,
+    inland,
+    require_continuous,
+)
 from pymc_asymptotics.inference.integration import by_quadrature, is_exact
 from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.wrap import Maximum, Wrapped
@@ -46,7 +51,7 @@ class Nested:
                 if not exact and (better := by_quadrature(problem, peak)):
                     fits[i] = Maximum(better, better.peak(), [])
         for problem, peak, _ in fits:
-            equations_from(problem, problem.density.theta[:0])
+            require_continuous(problem)
             if peak.outcome in ("stalled", "unbounded"):
                 require_maximum(problem, peak)
         self.smaller, self.larger = fits

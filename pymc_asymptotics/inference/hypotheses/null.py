@@ -24,7 +24,12 @@ from pymc_asymptotics.inference.hypotheses.feasible import (
     repivoted,
     restrict,
 )
-from pymc_asymptotics.inference.hypotheses.identification import flat_count, lasting_flat, parked
+from pymc_asymptotics.inference.hypotheses.identification import (
+    absorbed,
+    flat_count,
+    lasting_flat,
+    parked,
+)
 from pymc_asymptotics.inference.irregular import require_maximum
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.inference.starts import scattered
@@ -48,12 +53,16 @@ class RestrictedFit:
         return full
 
 
-def equations_from(problem: Problem, graph: Any) -> Equations:
+def require_continuous(problem: Problem) -> None:
     if problem.state:
         raise ModelError(
             f"Tests and profiles need continuous parameters, and {listing([*problem.state])} is "
             "discrete. Fix it with `pm.do`, or compare its states with `pma.laplace`."
         )
+
+
+def equations_from(problem: Problem, graph: Any) -> Equations:
+    require_continuous(problem)
     density = problem.density
     context = problem.context().fixing({density.u: density.latent_start})
     [size] = context.trace([graph]).outputs[0].shape or (0,)
@@ -61,7 +70,14 @@ def equations_from(problem: Problem, graph: Any) -> Equations:
         raise HypothesisError(
             f"The hypothesis is {size:,} equations; the limit is {MAX_EQUATIONS:,}."
         )
-    return Equations(context, graph, density.theta, problem.prior_width)
+    return Equations(context, graph, density.theta, _typical_steps(problem))
+
+
+def _typical_steps(problem: Problem) -> np.ndarray:
+    """A prior sd, unless that is so vague that a step of it would saturate the likelihood."""
+    curvature = np.abs(np.diag(problem.objective.hessian(problem.start())))
+    capped = np.fmin(problem.prior_width, 20 / np.sqrt(curvature + 1e-300))
+    return np.where(problem.space.logarithmic | (capped == 0), problem.prior_width, capped)
 
 
 def inland(peak: Peak, space: Space) -> np.ndarray:
@@ -115,28 +131,33 @@ def fit_restricted(
     """None if the data are impossible wherever the restriction holds."""
     if (usable := _possible(problem, restriction)) is None:
         return None
-    usable = _approached(problem, usable)
+    fit = _climbed(problem, _approached(problem, usable), persist)
+    if usable.edge.any():  # the other coordinates decide how near the edge rounding sets in
+        again = at_working_depth(fit.restriction, problem.space, problem.objective)
+        if again and abs(problem.objective.values(again.origin) - fit.peak.value) > 1e-6:
+            return _climbed(problem, again, persist)
+    return fit
+
+
+def _climbed(problem: Problem, usable: Restriction, persist: bool) -> RestrictedFit:
     objective, free = usable.on(problem.objective.tracking()), usable.free
     space = problem.space.only(free)
-    # On an edge, parameters that vanish make any peak look doubtful, so retries wait for a failure.
+    # On an edge, vanishing parameters make any peak look doubtful and rounding is the usual cause
+    # of a failure, so retries are made only after one, and only where they are cheap.
     retries = _other_starts(problem, usable, objective) if persist else None
     peak = maximise(objective, usable.origin[free], space, None if usable.edge.any() else retries)
     if usable.edge.any() or peak.flat.size:
-        beside = _beside_edge(problem, usable)[free]
-        peak = parked(objective, peak, space, problem.prior_width[free], beside)
-    if usable.edge.any() and persist and peak.outcome != "maximum":
+        held = absorbed(problem, usable)[free]
+        peak = parked(objective, peak, space, usable.equations.width[free], held)
+    if (
+        usable.edge.any()
+        and persist
+        and peak.outcome != "maximum"
+        and objective.cost.hessian < 0.005
+    ):
         peak = maximise(objective, usable.origin[free], space, retries)
     x = objective.lift(peak.x)
     return RestrictedFit(usable.moved_to(x), peak, x)
-
-
-def _beside_edge(problem: Problem, restriction: Restriction) -> np.ndarray:
-    """The off-diagonal coordinates of any Cholesky factor that the null puts on an edge."""
-    density = problem.density
-    flags = np.zeros(density.size, bool)
-    for name in density.owners(restriction.edge):
-        flags[density.parameters[name].span] = "LKJ" in problem.snapshot.family(name)
-    return flags & ~problem.space.logarithmic
 
 
 def _merit(fit: RestrictedFit) -> tuple[bool, float]:
@@ -229,7 +250,9 @@ class Null:
             return np.zeros((self.problem.density.size, 0))
         objective = fit.restriction.on(self.problem.objective)
         space = self.problem.space.only(fit.restriction.free)
-        return fit.restriction.tangent(fit.x) @ lasting_flat(objective, fit.peak, space)
+        flat = fit.restriction.tangent(fit.x) @ lasting_flat(objective, fit.peak, space)
+        known = absorbed(self.problem, fit.restriction)
+        return np.hstack([flat[:, ~flat[known].any(0)], np.eye(len(known))[:, known]])
 
     @cached_property
     def _flat_full(self) -> int:
@@ -239,7 +262,7 @@ class Null:
         points = [problem.start()]
         if self.fit is not None and self.fit.peak.outcome == "maximum":
             points.insert(0, self.fit.x)
-        return flat_count(problem, points)
+        return flat_count(problem, points, self.equations.width)
 
     @cached_property
     def df(self) -> int:

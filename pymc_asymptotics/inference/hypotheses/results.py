@@ -61,6 +61,8 @@ class HypothesisTest(Displayed):
             f"{format_number(self.statistic)}, which gives {_p(self.p_value)}. The reference is "
             f"{self.null_distribution}."
         )
+        if np.isinf(self.statistic):
+            sentence = f"The data are impossible where {self.hypothesis}, so p = 0."
         return Panel(TITLES[self.test], _status(self.findings), sentence, self.findings)
 
 

@@ -16,7 +16,7 @@ MAX_LENGTH = 20_000
 MAX_NODES = 600
 MAX_DEPTH = 40
 
-NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w|])")
+NUMBER = re.compile(r"(?>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?![\w|])")
 NAME = re.compile(r"[^\W\d]\w*(?:(?:::|\.)\w+)*|`[^`]+`")
 QUOTED = re.compile(r"""\s*(?:`[^`]*`|'[^']*'|"[^"]*")\s*(?=[,\]])""")
 LOOKALIKES = str.maketrans("\u2212\u2013\u00d7\u2018\u2019\u201c\u201d", "--*''\"\"")

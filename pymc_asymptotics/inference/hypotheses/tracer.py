@@ -51,9 +51,9 @@ def range_of(target: Equations, problem: Problem, x: np.ndarray) -> Scale:
     """From its values with the coordinates far out: a limit counts if it is reached repeatedly."""
     rng, logarithmic = np.random.default_rng(0), problem.space.logarithmic
     signs = rng.choice([-1, 0, 1], (60, len(x)))
-    reaches = [np.where(logarithmic, d, problem.prior_width * 10 ** (d / 40)) for d in (120, 320)]
+    reaches = [np.where(logarithmic, d, target.width * 10 ** (d / 40)) for d in (120, 320)]
     # Coordinates that stay behind are shaken, or the least of a square would look like a limit.
-    shaken = x + 0.01 * problem.prior_width * rng.standard_normal((2, *signs.shape))
+    shaken = x + 0.01 * target.width * rng.standard_normal((2, *signs.shape))
     near, far = target.values(shaken + signs * np.array(reaches)[:, None])[..., 0]
     ends = []
     for side in (-1, 1):
