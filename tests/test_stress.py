@@ -97,6 +97,16 @@ def test_laplace_finds_a_tail_that_its_first_weights_do_not_show():
     assert a.std() == pytest.approx(22.6, rel=0.2)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_softplus_transform_of_a_large_scale():
+    case = recipe(185)  # its scale is near 6e5 in the second form
+    first, second = (case.build(form) for form in case.forms)
+    scale = pma.find_mle(first).estimate["s"].item() * case.forms[1].y_unit
+    assert pma.find_mle(second).estimate["s"].item() == pytest.approx(scale)
+    draws = pma.laplace(second, random_seed=0, progressbar=False).posterior["s"]
+    assert draws.mean() == pytest.approx(scale, rel=0.1)
+
+
 def test_a_truncated_normal_starts_in_its_own_units():
     case = recipe(37)  # its slopes are of order 1e-12 in the second form
     first, second = (pma.lr_test("b[u] = 0", case.build(form)) for form in case.forms)

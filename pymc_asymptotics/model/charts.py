@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval
+from pymc.distributions.transforms import Interval, log
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import OptionError
@@ -129,6 +129,8 @@ def edge_chart(structure: Structure, latent: Sequence[str]) -> Chart:
                 chart[name] = StickBreaking()
             elif type(transform).__name__ == "CholeskyCorrTransform":
                 chart[name] = Stretched(transform)
+            elif type(transform).__name__ == "LogExpM1":  # linear when large, so tied to a unit
+                chart[name] = log
     return chart
 
 

@@ -223,6 +223,8 @@ class Density:
             low, middle, high = x.reshape(3, len(own), -1)
             bend = np.abs(low + high - 2 * middle).max(-1, initial=0)
             flags[own] = bend > 1e-6 * np.abs(high - low).max(-1, initial=0)
+            if type(self.chart[name]).__name__ == "LogExpM1":  # far from its edge it is linear
+                flags[own] = self.start[own] < 20
         return flags
 
     def owners(self, coordinates: np.ndarray) -> tuple[str, ...]:
