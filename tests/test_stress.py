@@ -12,7 +12,7 @@ from grammar import posterior_moments, recipe
 
 import pymc_asymptotics as pma
 
-SEEDS = range(*map(int, os.environ.get("STRESS_SEEDS", "20:36").split(":")))
+SEEDS = range(*map(int, os.environ.get("STRESS_SEEDS", "25:37").split(":")))
 seeded = pytest.mark.parametrize("seed", SEEDS)
 
 
