@@ -60,7 +60,7 @@ def scan_edges(
 def scan_treads(
     objective: Objective, x: np.ndarray, value: float, blank: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray]:
-    """Look along each coordinate without curvature for a higher point, or a corner on each side.
+    """Look along each coordinate without curvature for a higher point, or a fall on each side.
 
     A threshold between two observations, or the median of an even number, is level only that far.
     """
@@ -73,7 +73,7 @@ def scan_treads(
         if change.max() > VISIBLE:
             return points.reshape(-1, len(x))[change.argmax()], cornered
         first = (change < -1e-10 * max(abs(value), 1)).argmax(1)
-        cornered[j] = first.all() and (change[[0, 1], first] < -1e-5).all()
+        cornered[j] = (change.min(1) < -VISIBLE).all() and change[[0, 1], first].min() < -1e-6
     return None, cornered
 
 
