@@ -136,12 +136,11 @@ def _approximate(
     with blaming_size(whole.snapshot, whole.density.size):
         parts = _posterior_by_state(wrapped, whole, request, advance)
     evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
-    counts = (
-        np.bincount(resample(rng, evidences, request.draws), minlength=len(parts))
-        if len(parts) > 1
-        else [request.draws]
-    )
-    pieces, findings = [], []
+    counts = [request.draws]
+    if len(parts) > 1:
+        counts = np.bincount(resample(rng, evidences, request.draws), minlength=len(parts)).tolist()
+    pieces = []
+    findings: list[Finding] = []
     for (problem, posterior), count in zip(parts, counts, strict=True):
         if count:
             theta = np.resize(posterior.sample.draws, (count, problem.density.size))

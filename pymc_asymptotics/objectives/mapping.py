@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -23,7 +24,7 @@ class Outputs:
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         schedule = self.program.schedule
-        found = (
+        found: Any = (
             schedule.outputs
             if schedule.tape.static
             else self.program(*self.context.examples.values())
