@@ -112,7 +112,7 @@ def test_what_cannot_be_read_as_a_model(build, words):
 @pytest.mark.parametrize(("build", "words"), UNUSABLE.values(), ids=UNUSABLE)
 def test_a_density_that_cannot_be_evaluated(build, words):
     model = pma.wrap(build())
-    all_raise(POSTERIOR | LIKELIHOOD, model, pma.ModelError, words)
+    all_raise(POSTERIOR | LIKELIHOOD | PATH, model, pma.ModelError, words)
     assert not pma.diagnose(model, **QUIET).ok
 
 

@@ -138,3 +138,9 @@ def test_results_are_reproducible_and_can_be_saved(linear, tmp_path):
 def test_bad_options(linear, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         pma.laplace(linear, **options)
+
+
+def test_a_margin_with_infinite_mass_raises_although_the_mode_is_regular():
+    with pm.Model(), pytest.raises(pma.ModelError, match="does not integrate"):
+        pm.Normal("y", pm.Flat("mu"), pm.HalfFlat("sigma"), observed=[1, 2.5])
+        pma.laplace(random_seed=1, progressbar=False)

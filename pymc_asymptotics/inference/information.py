@@ -1,12 +1,11 @@
 """Expected (Fisher) information: by summation or quadrature over the data, else by simulation."""
 
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import expit, logit
 
-from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.errors import ModelError, warn
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.objectives.mapping import Outputs
@@ -15,9 +14,8 @@ type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of
 
 MISSING_MASS = 1e-6
 SIMULATION_ERROR = 0.005
+SIMULATION_SECONDS = 10.0  # estimated work
 
-# Problems that differ only in their responses share `naturals`, and so these graphs too.
-_TERMS: WeakKeyDictionary[Outputs, Outputs] = WeakKeyDictionary()
 
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
@@ -44,7 +42,8 @@ def expected_information(
         return exact
     steps, hessians = 1e-3 * basis.T[:, None], np.zeros((0, basis.shape[1], basis.shape[1]))
     count = int(np.clip(0.2 / (len(steps) * problem.objective.cost.gradient), 8, 400))
-    for _ in range(50):
+    each = 2 * len(steps) * count * problem.objective.cost.gradient
+    for _ in range(int(np.clip(SIMULATION_SECONDS / each, 2, 50))):
         objective = problem.resampled.with_data(*problem.simulator(x, rng, count))
         change = [
             objective.gradients(np.tile(x + s, (count, 1)))[1]
@@ -60,8 +59,14 @@ def expected_information(
             )
         mean = hessians.mean(0)
         relative = np.linalg.pinv(mean) @ (hessians - mean)
-        if np.square(relative).sum(2).mean(0).max() / len(hessians) < SIMULATION_ERROR**2:
+        error = np.sqrt(np.square(relative).sum(2).mean(0).max() / len(hessians))
+        if error < SIMULATION_ERROR:
             break
+    if error > 4 * SIMULATION_ERROR:
+        warn(
+            f"The expected information rests on {len(hessians)} simulated data sets, and has a "
+            f"Monte Carlo error of about {error:.0%}. `pma.lr_test` needs no simulation."
+        )
     return (mean + mean.T) / 2
 
 
@@ -98,11 +103,7 @@ def _multivariate_normal(
 def _term(problem: Problem, name: str) -> Outputs:
     """The log-density of each observation, as a function of its value and the parameters."""
     density = problem.density
-    shared = len(problem.snapshot.observed) == 1  # otherwise the other responses are folded in
-    if not shared or (term := _TERMS.get(problem.naturals)) is None:
-        graphs = {name: flatten([density.term(name)])}
-        term = _TERMS[problem.naturals] = Outputs(problem.context([name]), graphs, density.theta)
-    return term
+    return problem.kept_with(name, lambda: Outputs(problem.context([name]), {name: flatten([density.term(name)])}, density.theta))
 
 
 def _one_variable(

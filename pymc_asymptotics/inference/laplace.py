@@ -22,14 +22,9 @@ from pymc_asymptotics.inference.draws import (
     without_undefined,
 )
 from pymc_asymptotics.inference.irregular import require_maximum
-from pymc_asymptotics.inference.posterior import (
-    Posterior,
-    approximate,
-    flat_priors,
-    normal_at,
-    require_proper,
-)
+from pymc_asymptotics.inference.posterior import Posterior, approximate
 from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
+from pymc_asymptotics.inference.propriety import flat_priors, normal_at, require_proper
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
 from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.model.faults import blaming_size

@@ -7,25 +7,23 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.integration import corrected_target
 from pymc_asymptotics.inference.irregular import peak_findings, require_maximum, variables_of
 from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.propriety import flat_priors, normal_at, require_proper
 from pymc_asymptotics.inference.starts import mode_seeds
 from pymc_asymptotics.model.charts import Polar, polar_factors
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.correction import Sample, correct
-from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.modes import other_peaks
 from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.peak import Peak, inverse_root
+from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.numerics.tails import tail_powers
 from pymc_asymptotics.objectives.periodic import OneTurn
 
-IMPROPER = {"Flat", "HalfFlat"}
 MATERIAL = 0.02  # share of the mass from which a mode counts
 SEARCH_SECONDS = 0.05
 
@@ -35,77 +33,6 @@ class Posterior:
     normal: Normal
     sample: Sample
     findings: list[Finding]
-
-
-def flat_priors(problem: Problem) -> np.ndarray:
-    """The coordinates whose prior has infinite mass."""
-    flags = np.zeros(problem.density.size, bool)
-    for name, block in problem.density.parameters.items():
-        flags[block.span] = problem.snapshot.family(name) in IMPROPER
-    return flags
-
-
-def improper(problem: Problem, coordinates: np.ndarray, x: np.ndarray, way: np.ndarray) -> Finding:
-    names = problem.density.owners(coordinates)
-    return Finding(
-        "improper",
-        names,
-        f"The posterior does not integrate: the flat prior on {listing(names)} has infinite mass "
-        "in a direction where the likelihood does not fall to zero.",
-        f"Give {listing(names)} a proper prior, such as `pm.Normal` or, for a scale, "
-        "`pm.HalfNormal`.",
-        {"point": x, "direction": way},
-    )
-
-
-def impropriety(problem: Problem, peak: Peak) -> Finding | None:
-    """Look for infinite mass, which only a flat prior can supply."""
-    flat = flat_priors(problem)
-    if not flat.any() or peak.outcome in ("stalled", "unbounded"):
-        return None
-    ways = [way for way in (peak.direction, peak.edge, *peak.flat.T) if way.any()]
-    for way in ways:
-        moving = np.abs(way * peak.scale) > 1e-3 * np.abs(way * peak.scale).max()
-        far = problem.objective.values(
-            peak.x + np.outer([50, -50], way / np.abs(way).max() * (1 + np.abs(peak.x).max()) * 0.2)
-        )
-        if (moving & flat).any() and (
-            far.max() > peak.value - 5
-            or (not (moving & ~flat).any() and not problem.density.potentials.constraints)
-        ):
-            return improper(problem, moving & flat, peak.x, way)
-    if ways:
-        return None
-    normal = normal_at(problem, peak)
-    # The others are so well determined that their tails cannot plausibly level off.
-    doubtful = np.flatnonzero(flat)[np.argsort(-normal.sd[flat])][
-        : int(np.clip(0.01 / (problem.objective.cost.value + 1e-9), 2, 200))
-    ]
-    powers = tail_powers(problem.objective, normal, doubtful, problem.space.logarithmic)
-    if powers.min() > 1.02:
-        return None
-    side, worst = np.unravel_index(powers.argmin(), powers.shape)
-    coordinates = np.isin(np.arange(len(flat)), doubtful[powers.min(0) <= 1.02])
-    way = (1 - 2 * side) * normal.sd * (np.arange(len(flat)) == doubtful[worst])
-    return improper(problem, coordinates, peak.x, way)
-
-
-def require_proper(problem: Problem, peak: Peak) -> None:
-    if finding := impropriety(problem, peak):
-        raise ModelError(str(finding))
-
-
-def normal_at(problem: Problem, peak: Peak) -> Normal:
-    """From the curvature; where there is none to trust, from how far the density takes to fall."""
-    if peak.regular:
-        return Normal.at_mode(peak.x, peak.root, peak.value)
-    x = peak.x if peak.outcome == "maximum" and not peak.edge.any() else problem.start()
-    with np.errstate(all="ignore"):
-        width = widths(problem.objective.values, x, 0.5, problem.prior_width)
-    curvature = np.diag(width**-2.0)
-    if x is peak.x:
-        curvature = curvature * np.where(peak.kink, 1, 0.02) - peak.hessian
-    return Normal.at_mode(x, inverse_root(curvature), float(problem.objective.values(x)))
 
 
 def _sampled(problem: Problem, peak: Peak) -> Objective:

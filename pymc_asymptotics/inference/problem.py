@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +69,7 @@ class Problem:
         self._swappable: dict[Any, Any] = {}
         self._reads: dict[tuple[str, ...], set[str]] = {}
         self._chosen: dict[tuple[str, ...], Outputs] = {}
+        self._by_response: dict[str, Outputs] = {}
         self._own_chosen: dict[tuple[str, ...], Outputs] = {}
         self._start: np.ndarray | None = None
         self._near: np.ndarray | None = None
@@ -198,8 +199,15 @@ class Problem:
     @property
     def naturals(self) -> Outputs:
         """The continuous parameters on the natural scale."""
-        found = self.chosen(tuple(self.density.parameters))
-        return found if self._data.keys() <= self.snapshot.observed.keys() else copy.copy(found)
+        return self.chosen(tuple(self.density.parameters))
+
+    def kept_with(self, response: str, make: Callable[[], Outputs]) -> Outputs:
+        """Outputs that take `response` as an input, shared by variants that replace only that."""
+        if self.state or not self._data.keys() <= {response}:
+            return make()
+        if response not in self._by_response:
+            self._by_response[response] = make()
+        return self._by_response[response]
 
     @cached_property
     def element_names(self) -> np.ndarray:

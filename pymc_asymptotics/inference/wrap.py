@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -94,14 +95,8 @@ class Wrapped(Displayed):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its graphs and fits, which are made again when they are needed."""
         prior = None if self.potentials.ambiguous else self.potentials.prior
-        return Wrapped, (
-            self.snapshot,
-            self.latent,
-            prior,
-            self.bounds,
-            self.initvals,
-            self.backend,
-        )
+        choices = self.latent, prior, self.bounds, self.initvals, self.backend
+        return _unpickled, (cloudpickle.dumps((self.snapshot, *choices)),)  # PyMC holds closures
 
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of `make`, which runs once for each key."""
@@ -275,6 +270,10 @@ def wrap(
         model.initvals if initvals is None else initvals,
         model.backend if backend == "auto" else backend,
     )
+
+
+def _unpickled(state: bytes) -> Wrapped:
+    return Wrapped(*cloudpickle.loads(state))
 
 
 def _snapshot(model: Any) -> Snapshot:

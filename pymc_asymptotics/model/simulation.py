@@ -33,6 +33,8 @@ class Simulator:
         if self.density.potentials.likelihood:
             name = self.density.potentials.likelihood[0]
             return f"the potential {name!r} is part of the likelihood, and cannot be drawn from"
+        if self.density.discrete:
+            return f"the parameter {self.density.discrete[0]!r} is discrete"
         for name, y in snapshot.observations.items():
             arguments = [a for a in snapshot.arguments(name) if hasattr(a.type, "dtype")]
             if snapshot.family(name) == "Censored":
@@ -57,7 +59,7 @@ class Simulator:
     @cached_property
     def _program(self) -> Program:
         density, snapshot = self.density, self.snapshot
-        names = [*density.parameters, *density.discrete]
+        names = list(density.parameters)
         values = density.express([snapshot.model_values[name] for name in names])
         held = {
             snapshot.free[n]: typed_like(x, snapshot.free[n])

@@ -16,15 +16,8 @@ UNCHANGED = 1e-4  # in log-likelihood; an edge is held only near enough to compu
 
 
 def lasting_flat(objective: Any, peak: Peak, space: Space) -> np.ndarray:
-    """The flat directions, less plateaus and those due to another coordinate being on its edge."""
+    """The flat directions, less those due to another coordinate being on its edge."""
     flat = peak.flat
-    if flat.size and objective.exact:  # between the middle two observations, as for a median
-        reach = np.multiply.outer([[1, 10, 1e3], [-1, -10, -1e3]], np.maximum(np.abs(peak.x), 1))
-        axes = np.abs(flat.T) > 1e-9 * np.abs(flat).max(0)[:, None]
-        alone = (axes.sum(1) == 1) & ~(axes & space.logarithmic).any(1)
-        values = objective.values(peak.x + reach[:, :, None] * axes[alone])
-        alone[alone] = (np.isfinite(values) & (values < peak.value - 0.1)).any(1).all(0)
-        flat = flat[:, ~alone]
     if not peak.edge.any() or not flat.size:
         return flat
     steps = 0.1 * flat.T / np.abs(flat.T * peak.scale).max(1, keepdims=True)

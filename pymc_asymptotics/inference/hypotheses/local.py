@@ -11,6 +11,7 @@ from pymc_asymptotics.inference.information import exact_information, expected_i
 from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.objectives.restricted import Equations
 
+WORTH_SIMULATING = 0.005  # estimated seconds for each simulated data set
 SIMULATED_SCORES = (5000, 20_000)  # the fewest, and the most where they take under a second
 NEARNESS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the t at which an edge's derivatives may be taken
 
@@ -151,7 +152,9 @@ class Local:
             return self.expected(rng), "expected"
         if is_definite(self.observed):
             return self.observed, "observed"
-        if kind == "observed" or self.problem.simulator.obstacle:
+        # Unasked, simulation is not worth hundreds of fits of a large set of latents.
+        costly = len(self.score) * self.problem.objective.cost.gradient > WORTH_SIMULATING
+        if kind == "observed" or costly or self.problem.simulator.obstacle:
             raise ModelError(
                 "The observed information is not positive definite at the restricted fit, as is "
                 "common far from the maximum. Use `pma.lr_test`"

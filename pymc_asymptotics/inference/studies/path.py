@@ -12,8 +12,8 @@ from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, s
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference import options
 from pymc_asymptotics.inference.integration import corrected_target, refined
-from pymc_asymptotics.inference.posterior import normal_at
 from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.propriety import normal_at
 from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
@@ -74,6 +74,7 @@ def normality_path(
     """
     wrapped, rng = wrap(model), options.generator(random_seed)
     whole = wrapped.likelihood()
+    whole.start()  # a density that cannot be evaluated is refused once, not at every size
     if whole.state:
         raise ModelError(
             f"{listing([*whole.state])} is discrete, so it has no limiting normal. Use `pma.study`."

@@ -11,9 +11,8 @@ from pymc_asymptotics.inference.diagnosis.evidence import (
     with_chart,
 )
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
-from pymc_asymptotics.inference.diagnosis.tails import follow_tail
-from pymc_asymptotics.inference.posterior import flat_priors, improper, impropriety
 from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.propriety import flat_priors, impropriety, marginal_impropriety
 from pymc_asymptotics.numerics.peak import Peak
 
 ORDER = 70
@@ -44,19 +43,8 @@ def _along_lines(problem: Problem, peak: Peak) -> Finding | None:
 
 
 def _in_margins(problem: Problem, peak: Peak) -> Finding | None:
-    """Scales come first, and then the least certain, for as many as can be afforded."""
-    logarithmic, cost = problem.space.logarithmic, problem.objective.cost
-    x = peak.x if peak.regular else problem.start()
-    sd = np.linalg.norm(peak.root, axis=1) if peak.regular else problem.prior_width
-    order = np.lexsort((-sd, ~logarithmic))
-    afforded = int(WALK_SECONDS / (50 * (cost.hessian + cost.call)))
-    for j in order[flat_priors(problem)[order]][:afforded]:
-        own = np.arange(len(x)) == j
-        for step in (sd * own, -sd * own):
-            tail = follow_tail(problem.objective.tracking(), x, step, logarithmic)
-            if tail is not None and tail.infinite:
-                label = problem.density.coordinate_names()[j]
-                series = {"marginal": Series(tail.points[:, j], tail.heights, "both")}
-                chart = Chart(f"improper: {label}", label, "marginal log-posterior", series)
-                return with_chart(improper(problem, own, x, step), chart)
-    return None
+    if (finding := marginal_impropriety(problem, peak, WALK_SECONDS)) is None:
+        return None
+    label = problem.density.coordinate_names()[finding.evidence["coordinate"]]
+    series = {"marginal": Series(*finding.evidence["walk"], style="both")}
+    return with_chart(finding, Chart(f"improper: {label}", label, "marginal log-posterior", series))
