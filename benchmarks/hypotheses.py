@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import pymc_asymptotics as pma
 from benchmarks.harness import describe_machine, print_header, print_row, speedup
-from pymc_asymptotics.inference.wrap import Wrapped
+from pymc_asymptotics.fitting.wrap import Wrapped
 
 REPLICATES = 999
 RUNS = 3

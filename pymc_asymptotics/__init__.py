@@ -11,10 +11,12 @@ from pymc_asymptotics.errors import (
     OptionError,
 )
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.approximation.laplace import laplace
 from pymc_asymptotics.inference.compare import Comparison, compare
 from pymc_asymptotics.inference.diagnosis import Report, diagnose
-from pymc_asymptotics.inference.estimates import find_map, find_mle
-from pymc_asymptotics.inference.fit import Fit
+from pymc_asymptotics.inference.estimation.estimates import find_map, find_mle
+from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.inference.hypotheses import (
     Hypothesis,
     HypothesisTest,
@@ -25,9 +27,7 @@ from pymc_asymptotics.inference.hypotheses import (
     score_test,
     wald_test,
 )
-from pymc_asymptotics.inference.laplace import laplace
 from pymc_asymptotics.inference.studies import NormalityPath, Study, normality_path, study
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
 
 __version__ = version("pymc-asymptotics")
 __all__ = [

@@ -10,7 +10,7 @@ from pytest import approx
 from scipy import special, stats
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.inference.information import exact_information
+from pymc_asymptotics.fitting.information import exact_information
 
 pytestmark = pytest.mark.usefixtures("no_compiler")
 

@@ -18,7 +18,7 @@ from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.display.text import render_text
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.fit import Fit
+from pymc_asymptotics.inference.estimation.fit import Fit
 
 PANEL = Panel(
     title="Maximum likelihood",

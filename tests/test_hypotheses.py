@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.inference.information import exact_information
+from pymc_asymptotics.fitting.information import exact_information
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_asymptotics.AsymptoticsWarning")
 

@@ -8,7 +8,8 @@ from pymc import HalfNormal, Normal
 from scipy import optimize, special, stats
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.inference import integration, latent_draws
+from pymc_asymptotics.fitting import integration
+from pymc_asymptotics.inference.approximation import latent_draws
 
 pytestmark = [
     pytest.mark.filterwarnings("error::pymc_asymptotics.AsymptoticsWarning"),

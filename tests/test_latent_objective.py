@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.inference.integration import by_quadrature
+from pymc_asymptotics.fitting.integration import by_quadrature
 from pymc_asymptotics.numerics.surface import fit_surface
 from pymc_asymptotics.objectives.residual import sampled_remainder
 

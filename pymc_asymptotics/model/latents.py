@@ -24,7 +24,7 @@ SYMMETRIC = {
     *("Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"),
     *("ZeroSumNormal", "DimZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR", "Flat"),
 }
-NEVER_RANDOM = {"_LKJCholeskyCov", "LKJCorr", "Wishart"}
+NEVER_RANDOM = {"LKJCholeskyCov", "LKJCorr", "Wishart"}
 BOUNDS_ONLY = {"Uniform"}
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 MULTIPLYING = {"Mul", "Dot", "TrueDiv", "SolveTriangular", "Solve", "Einsum", "Scan"}

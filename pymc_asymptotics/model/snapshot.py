@@ -147,7 +147,7 @@ class Snapshot:
     def family(self, name: str) -> str:
         """The name of a variable's distribution, such as "Normal"."""
         op = self.rvs[name].owner.op
-        return type(getattr(op, "core_op", op)).__name__.removesuffix("RV")
+        return type(getattr(op, "core_op", op)).__name__.removesuffix("RV").lstrip("_")
 
     def size(self, name: str) -> int:
         return int(np.prod(self.shapes[name]))

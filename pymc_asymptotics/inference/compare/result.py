@@ -15,7 +15,7 @@ from pymc_asymptotics.display.plots.marginals import plot_marginals
 from pymc_asymptotics.display.plots.pairs import plot_pairs
 from pymc_asymptotics.display.plots.quantiles import plot_quantiles
 from pymc_asymptotics.errors import OptionError
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
 from pymc_asymptotics.inference.compare.agreement import (
     MAX_MEAN_MCSE,
     MEAN_TOLERANCE,

@@ -10,6 +10,8 @@ import xarray as xr
 
 from pymc_asymptotics.display.cells import format_names
 from pymc_asymptotics.errors import OptionError
+from pymc_asymptotics.fitting.wrap import wrap
+from pymc_asymptotics.inference.approximation.laplace import laplace
 from pymc_asymptotics.inference.compare.alignment import (
     read_posterior,
     read_var_names,
@@ -18,8 +20,6 @@ from pymc_asymptotics.inference.compare.alignment import (
 )
 from pymc_asymptotics.inference.compare.judge import judge
 from pymc_asymptotics.inference.compare.result import Comparison
-from pymc_asymptotics.inference.laplace import laplace
-from pymc_asymptotics.inference.wrap import wrap
 
 CORRECTIONS: dict[str, Any] = {"normal": None, "corrected": "auto"}
 MIN_APPROXIMATE_DRAWS = 4000

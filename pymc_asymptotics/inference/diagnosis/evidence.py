@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.problem import Problem
 
 LABELS = {"likelihood": "log-likelihood"}
 

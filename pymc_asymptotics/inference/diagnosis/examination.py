@@ -11,12 +11,12 @@ import numpy as np
 
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.discrete import leading_states
+from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.wrap import Maximum, Wrapped
+from pymc_asymptotics.inference.approximation.posterior import all_modes
 from pymc_asymptotics.inference.diagnosis import checks
-from pymc_asymptotics.inference.discrete import leading_states
-from pymc_asymptotics.inference.irregular import peak_findings
-from pymc_asymptotics.inference.posterior import all_modes
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.wrap import Maximum, Wrapped
 from pymc_asymptotics.numerics.peak import Peak
 
 type Status = Literal["passed", "failed", "not applicable", "not run"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.sandwich import data_terms
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import data_terms
 from pymc_asymptotics.model.labels import listing
 
 type Point = Mapping[str, np.ndarray]

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.estimates import check_covariance
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.estimation.estimates import check_covariance
 from pymc_asymptotics.inference.hypotheses.bootstrap import (
     Simulate,
 )
@@ -17,7 +18,6 @@ from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.question import Question, nested_test
 from pymc_asymptotics.inference.hypotheses.results import Hypothesis, HypothesisTest
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.numerics.threads import numerical_work
 
 

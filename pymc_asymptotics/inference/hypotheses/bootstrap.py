@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced
+from pymc_asymptotics.fitting.irregular import limit_at
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.replicate import run_batches
 from pymc_asymptotics.inference.hypotheses.null import Null, inland
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
-from pymc_asymptotics.inference.irregular import limit_at
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.replicate import run_batches
 from pymc_asymptotics.numerics.ascent import ascend_together
 from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
 from pymc_asymptotics.numerics.differences import widths

@@ -7,12 +7,12 @@ import numpy as np
 
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, bootstrap
 from pymc_asymptotics.inference.hypotheses.local import Local, pseudo_root
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.chibar import ChiBarSquare, cone_weights
 
 

@@ -13,10 +13,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.graph.pattern import dependencies
 from pymc_asymptotics.inference.hypotheses.syntax import Node, Parser, mistake
-from pymc_asymptotics.inference.problem import Problem
 
 MAX_EQUATIONS = 5000
 FUNCTIONS: dict[str, Any] = {

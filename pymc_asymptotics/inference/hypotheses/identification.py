@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.inference.information import exact_information
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.information import exact_information
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.objective import Slice
 from pymc_asymptotics.numerics.peak import Peak, Space, maximise
 from pymc_asymptotics.objectives.restricted import Restriction

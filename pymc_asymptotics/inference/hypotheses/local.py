@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.fitting.information import exact_information, expected_information
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.inference.hypotheses.null import RestrictedFit
-from pymc_asymptotics.inference.information import exact_information, expected_information
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.objectives.restricted import Equations
 
 WORTH_SIMULATING = 0.005  # estimated seconds for each simulated data set

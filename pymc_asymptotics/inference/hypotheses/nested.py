@@ -7,6 +7,9 @@ import numpy as np
 
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.integration import by_quadrature, is_exact
+from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.wrap import Maximum, Wrapped
 from pymc_asymptotics.inference.hypotheses.bootstrap import (
     Refit,
     Simulate,
@@ -23,9 +26,6 @@ from pymc_asymptotics.inference.hypotheses.null import (
     inland,
     require_continuous,
 )
-from pymc_asymptotics.inference.integration import by_quadrature, is_exact
-from pymc_asymptotics.inference.irregular import require_maximum
-from pymc_asymptotics.inference.wrap import Maximum, Wrapped
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
 from pymc_asymptotics.numerics.peak import maximise

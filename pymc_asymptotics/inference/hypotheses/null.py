@@ -9,6 +9,9 @@ import numpy as np
 
 from pymc_asymptotics.errors import HypothesisError, ModelError, NoMaximumError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.starts import scattered
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     SIMULATE,
@@ -30,9 +33,6 @@ from pymc_asymptotics.inference.hypotheses.identification import (
     lasting_flat,
     parked,
 )
-from pymc_asymptotics.inference.irregular import require_maximum
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.starts import scattered
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.newton import Style, climb
 from pymc_asymptotics.numerics.peak import Peak, Space, maximise

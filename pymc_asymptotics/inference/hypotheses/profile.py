@@ -9,7 +9,11 @@ from scipy.special import chdtri
 
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.incidental import incidental_parameters
+from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate
 from pymc_asymptotics.inference.hypotheses.calibration import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import (
@@ -30,10 +34,6 @@ from pymc_asymptotics.inference.hypotheses.question import Question
 from pymc_asymptotics.inference.hypotheses.results import Interval, Profile
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe
 from pymc_asymptotics.inference.hypotheses.tracer import HigherGroundError, Tracer
-from pymc_asymptotics.inference.incidental import incidental_parameters
-from pymc_asymptotics.inference.irregular import peak_findings, require_maximum
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.wrap import wrap
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.numerics.threads import numerical_work

@@ -6,6 +6,16 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.incidental import incidental_parameters
+from pymc_asymptotics.fitting.integration import (
+    REPORTED,
+    by_quadrature,
+    integration_shift,
+    is_exact,
+    rough_integral,
+)
+from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.bootstrap import (
     Simulate,
     null_statistics,
@@ -19,16 +29,6 @@ from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
-from pymc_asymptotics.inference.incidental import incidental_parameters
-from pymc_asymptotics.inference.integration import (
-    REPORTED,
-    by_quadrature,
-    integration_shift,
-    is_exact,
-    rough_integral,
-)
-from pymc_asymptotics.inference.irregular import peak_findings
-from pymc_asymptotics.inference.wrap import Wrapped
 
 
 class Question:

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from pymc_asymptotics.errors import NoMaximumError
+from pymc_asymptotics.fitting.irregular import doubts, limit_of
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.hypotheses.feasible import ImpossibleError, restrict
 from pymc_asymptotics.inference.hypotheses.null import (
     fit_restricted,
     inland,
 )
-from pymc_asymptotics.inference.irregular import doubts, limit_of
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.objectives.restricted import Equations
 

@@ -9,10 +9,10 @@ import numpy as np
 from pymc.exceptions import ImputationWarning
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, silenced
+from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.studies.quantities import estimates
 from pymc_asymptotics.inference.studies.replication import Plan, Record, replicate
 from pymc_asymptotics.inference.studies.reuse import Recogniser
-from pymc_asymptotics.inference.wrap import wrap
 from pymc_asymptotics.numerics.threads import numerical_work
 
 LARGER = 400  # times the largest size, so that the pseudo-true point is good to 0.05 se there

@@ -10,10 +10,11 @@ from scipy.special import logit, softmax
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.integration import corrected_target, refined
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.propriety import normal_at
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.integration import corrected_target, refined
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.propriety import normal_at
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
@@ -23,7 +24,6 @@ from pymc_asymptotics.inference.studies.quantities import (
     weighted_pool,
 )
 from pymc_asymptotics.inference.studies.subsets import units_of, with_switches
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.importance import Pool
 from pymc_asymptotics.numerics.marginals import from_segments

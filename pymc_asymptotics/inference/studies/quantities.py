@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.irregular import doubts, limit_of, require_maximum
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.propriety import normal_at, require_proper
 from pymc_asymptotics.graph.pattern import dependencies
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.irregular import doubts, limit_of, require_maximum
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.propriety import normal_at, require_proper
 from pymc_asymptotics.numerics.importance import Pool, adapt, resample
 from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments
 from pymc_asymptotics.numerics.peak import Peak

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
-from pymc_asymptotics.inference.discrete import leading_states
+from pymc_asymptotics.fitting.discrete import leading_states
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import data_terms, unit_scores
 from pymc_asymptotics.inference.hypotheses.calibration import asymptotic
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.sandwich import data_terms, unit_scores
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
     labels_of,

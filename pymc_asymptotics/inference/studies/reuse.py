@@ -8,10 +8,10 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import AsymptoticsError
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, pymc_model, wrap
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.wrap import Maximum, Wrapped, pymc_model, wrap
 from pymc_asymptotics.model.bambi import Centring, is_bambi
 from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.model.snapshot import Snapshot

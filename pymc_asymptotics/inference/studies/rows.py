@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_asymptotics.display.plots.curves import Chart, plot_charts
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
 
 SHOWN_ROWS, MOST_TICKS = 18, 6
 

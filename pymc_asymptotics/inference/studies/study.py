@@ -9,9 +9,10 @@ import pandas as pd
 
 from pymc_asymptotics.errors import OptionError, warn
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.replicate import run_batches
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.null import Null
-from pymc_asymptotics.inference.replicate import run_batches
 from pymc_asymptotics.inference.studies.experiment import Experiment, pseudo_true
 from pymc_asymptotics.inference.studies.quantities import followed, labels_of
 from pymc_asymptotics.inference.studies.replication import TESTS, Plan, Record
@@ -22,7 +23,6 @@ from pymc_asymptotics.inference.studies.summary import (
     size_table,
     typical_radius,
 )
-from pymc_asymptotics.inference.wrap import Wrapped
 from pymc_asymptotics.numerics.threads import numerical_work
 
 BATCH = 20

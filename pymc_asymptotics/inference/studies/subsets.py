@@ -5,11 +5,11 @@ import copy
 import numpy as np
 import pytensor.tensor as pt
 
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.wrap import Wrapped
 
 
 def with_switches(wrapped: Wrapped) -> tuple[Wrapped, dict[str, tuple[int, ...]]]:

@@ -4,6 +4,8 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.propriety import flat_priors, impropriety, marginal_impropriety
 from pymc_asymptotics.inference.diagnosis.evidence import (
     along_path,
     point_count,
@@ -11,8 +13,6 @@ from pymc_asymptotics.inference.diagnosis.evidence import (
     with_chart,
 )
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.propriety import flat_priors, impropriety, marginal_impropriety
 from pymc_asymptotics.numerics.peak import Peak
 
 ORDER = 70

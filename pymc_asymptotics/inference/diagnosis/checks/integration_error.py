@@ -2,9 +2,9 @@
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.problem import NotIntegrableError
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
-from pymc_asymptotics.inference.problem import NotIntegrableError
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 5

@@ -3,11 +3,11 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.irregular import variables_of
+from pymc_asymptotics.inference.approximation.posterior import differing_elements, mode_shares
 from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.diagnosis.symmetry import same_likelihood
-from pymc_asymptotics.inference.irregular import variables_of
-from pymc_asymptotics.inference.posterior import differing_elements, mode_shares
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak, maximise
 

@@ -5,10 +5,10 @@ from scipy.special import ndtri
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.inference.approximation.posterior import approximate
 from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.inference.posterior import approximate
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 120

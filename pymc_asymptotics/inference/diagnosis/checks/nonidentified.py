@@ -6,6 +6,9 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import data_terms
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import (
     Examination,
@@ -13,9 +16,6 @@ from pymc_asymptotics.inference.diagnosis.examination import (
     NotRunError,
 )
 from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
-from pymc_asymptotics.inference.irregular import peak_findings
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.sandwich import data_terms
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.probes import best_across
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
-from pymc_asymptotics.inference.irregular import peak_findings
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.numerics.peak import Peak
 
 ORDER = 80

@@ -6,12 +6,12 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.discrete import state_heights
+from pymc_asymptotics.fitting.irregular import parameter_doubts
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis.evidence import between, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.inference.discrete import state_heights
 from pymc_asymptotics.inference.hypotheses.null import inland
-from pymc_asymptotics.inference.irregular import parameter_doubts
-from pymc_asymptotics.inference.wrap import Wrapped
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import maximise
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count, up_the_spike
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.inference.irregular import peak_findings
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 
 ORDER = 30

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import data_terms
 from pymc_asymptotics.graph.pattern import dependencies
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.sandwich import data_terms
 
 MANY = 20  # elements
 FEW = 10  # observations for each

@@ -8,8 +8,8 @@ import pandas as pd
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import ModelError, OptionError, warn
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.cut import op_name
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.segments import Summer

@@ -11,9 +11,13 @@ from scipy.special import logsumexp, softmax
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.errors import ModelError, warn
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.discrete import leading_states
-from pymc_asymptotics.inference.draws import (
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.discrete import leading_states
+from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
+from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.approximation.draws import (
     chosen_quantities,
     natural_draws,
     pointwise_log_likelihood,
@@ -21,12 +25,8 @@ from pymc_asymptotics.inference.draws import (
     textbook_draws,
     without_undefined,
 )
-from pymc_asymptotics.inference.irregular import require_maximum
-from pymc_asymptotics.inference.posterior import Posterior, approximate
-from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
-from pymc_asymptotics.inference.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.inference.approximation.posterior import Posterior, approximate
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
-from pymc_asymptotics.inference.wrap import Wrapped, wrap
 from pymc_asymptotics.model.faults import blaming_size
 from pymc_asymptotics.numerics.correction import plain
 from pymc_asymptotics.numerics.importance import resample

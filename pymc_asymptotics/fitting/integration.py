@@ -3,8 +3,8 @@
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.irregular import variables_of
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.irregular import variables_of
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal

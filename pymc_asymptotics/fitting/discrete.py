@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.ascent import ascend_together
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.objectives.summed import Summed

@@ -7,16 +7,16 @@ import numpy as np
 import xarray as xr
 
 from pymc_asymptotics.errors import ModelError, OptionError, warn
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.delta import estimates_and_errors
-from pymc_asymptotics.inference.fit import Fit
-from pymc_asymptotics.inference.incidental import incidental_parameters
-from pymc_asymptotics.inference.information import expected_information
-from pymc_asymptotics.inference.integration import method_of
-from pymc_asymptotics.inference.irregular import require_maximum
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.sandwich import score_root
-from pymc_asymptotics.inference.wrap import Maximum, Wrapped, wrap
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.incidental import incidental_parameters
+from pymc_asymptotics.fitting.information import expected_information
+from pymc_asymptotics.fitting.integration import method_of
+from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import score_root
+from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, wrap
+from pymc_asymptotics.inference.estimation.delta import estimates_and_errors
+from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.model.faults import blaming_size
 from pymc_asymptotics.numerics.peak import Peak, inverse_root
 from pymc_asymptotics.numerics.threads import numerical_work

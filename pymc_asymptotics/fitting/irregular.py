@@ -7,8 +7,8 @@ import numpy as np
 from pymc_asymptotics.display.cells import format_number
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.combinations import identified
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.combinations import identified
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import Batched
 from pymc_asymptotics.numerics.peak import Peak

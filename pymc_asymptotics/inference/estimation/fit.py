@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference import options
+from pymc_asymptotics.fitting import options
 from pymc_asymptotics.inference.stored import datatree, fit_group
 from pymc_asymptotics.model.labels import element_names, listing
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pymc_asymptotics.errors import ModelError, warn
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
-from pymc_asymptotics.inference.problem import Problem
 from pymc_asymptotics.objectives.mapping import Outputs
 
 type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of each one's width
@@ -15,7 +15,6 @@ type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of
 MISSING_MASS = 1e-6
 SIMULATION_ERROR = 0.005
 SIMULATION_SECONDS = 10.0  # estimated work
-
 
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
@@ -103,7 +102,12 @@ def _multivariate_normal(
 def _term(problem: Problem, name: str) -> Outputs:
     """The log-density of each observation, as a function of its value and the parameters."""
     density = problem.density
-    return problem.kept_with(name, lambda: Outputs(problem.context([name]), {name: flatten([density.term(name)])}, density.theta))
+    return problem.kept_with(
+        name,
+        lambda: Outputs(
+            problem.context([name]), {name: flatten([density.term(name)])}, density.theta
+        ),
+    )
 
 
 def _one_variable(

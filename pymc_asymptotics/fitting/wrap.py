@@ -15,12 +15,12 @@ import xarray as xr
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.discrete import leading_states, summed_out
+from pymc_asymptotics.fitting.integration import refined
+from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
+from pymc_asymptotics.fitting.starts import natural_start
 from pymc_asymptotics.graph.program import Backend
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.discrete import leading_states, summed_out
-from pymc_asymptotics.inference.integration import refined
-from pymc_asymptotics.inference.problem import NotIntegrableError, Problem
-from pymc_asymptotics.inference.starts import natural_start
 from pymc_asymptotics.model import charts
 from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
 from pymc_asymptotics.model.density import Density, Target

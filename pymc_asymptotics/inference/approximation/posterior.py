@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.integration import corrected_target
-from pymc_asymptotics.inference.irregular import peak_findings, require_maximum, variables_of
-from pymc_asymptotics.inference.problem import Problem
-from pymc_asymptotics.inference.propriety import flat_priors, normal_at, require_proper
-from pymc_asymptotics.inference.starts import mode_seeds
+from pymc_asymptotics.fitting.integration import corrected_target
+from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum, variables_of
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.starts import mode_seeds
 from pymc_asymptotics.model.charts import Polar, polar_factors
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.labels import listing

@@ -8,12 +8,12 @@ import xarray as xr
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.draws import stream
 from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, stabilise, without_labels
-from pymc_asymptotics.inference import options
-from pymc_asymptotics.inference.latent_draws import draw_latents
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.snapshot import Snapshot, typed_like
 from pymc_asymptotics.numerics.proposal import Normal

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.problem import Problem
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.marginal_tails import follow_tail

@@ -10,15 +10,15 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.curvature import TooDenseError
-from pymc_asymptotics.graph.derivatives import NoDerivativeError
-from pymc_asymptotics.inference.starts import (
+from pymc_asymptotics.fitting.starts import (
     feasible_start,
     given_start,
     higher_along_axes,
     scattered,
 )
+from pymc_asymptotics.graph.context import Context
+from pymc_asymptotics.graph.curvature import TooDenseError
+from pymc_asymptotics.graph.derivatives import NoDerivativeError
 from pymc_asymptotics.model.density import Density, Target, total
 from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.labels import listing
