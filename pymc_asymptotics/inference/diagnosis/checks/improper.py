@@ -46,5 +46,6 @@ def _in_margins(problem: Problem, peak: Peak) -> Finding | None:
     if (finding := marginal_impropriety(problem, peak, WALK_SECONDS)) is None:
         return None
     label = problem.density.coordinate_names()[finding.evidence["coordinate"]]
-    series = {"marginal": Series(*finding.evidence["walk"], style="both")}
+    places, heights = finding.evidence["walk"]
+    series = {"marginal": Series(places, heights, "both")}
     return with_chart(finding, Chart(f"improper: {label}", label, "marginal log-posterior", series))
