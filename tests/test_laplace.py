@@ -144,3 +144,16 @@ def test_a_margin_with_infinite_mass_raises_although_the_mode_is_regular():
     with pm.Model(), pytest.raises(pma.ModelError, match="does not integrate"):
         pm.Normal("y", pm.Flat("mu"), pm.HalfFlat("sigma"), observed=[1, 2.5])
         pma.laplace(random_seed=1, progressbar=False)
+
+
+def test_more_coefficients_than_rows_have_a_posterior_though_no_joint_mode():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(8, 20)), rng.normal(0, 6, size=8)
+    with pm.Model():
+        pm.Normal("y", x @ pm.Normal("beta", shape=20), pm.HalfNormal("sigma", 3), observed=y)
+        sigma = pma.laplace(draws=4000, random_seed=1, progressbar=False)["posterior"]["sigma"]
+    grid = np.linspace(0.01, 15, 600)
+    weights = stats.norm.pdf(grid, 0, 3) * [
+        stats.multivariate_normal(cov=x @ x.T + s**2 * np.eye(8)).pdf(y) for s in grid
+    ]
+    assert float(sigma.mean()) == pytest.approx(np.average(grid, weights=weights), abs=0.1)

@@ -17,6 +17,7 @@ REPORTED = 0.25  # standard errors
 SETTLED = 2e-4  # standard errors by which more nodes may still move a fit
 # Estimated seconds for a first look at the remainder, and for mapping one that is not slight.
 GLANCE, SURVEY = 0.06, 0.6
+MAPPED = 16  # the fewest points from which the remainder's shape is worth fitting
 SLIGHT = 0.15  # standard deviations
 
 
@@ -135,7 +136,9 @@ def corrected_target(
         step = np.linalg.norm(surveyed.whiten(peak.x))
         size = np.sqrt(np.square(remainder.slopes).mean(0)).max(initial=0)
         noise = 2 * remainder.noise.max(initial=0)
-        enough = seconds > SURVEY or (seconds == SURVEY and noise < 0.06) or size < SLIGHT
+        # Where a survey would again afford only the centre, a precise glance is as good.
+        surveyed_fully = seconds == SURVEY or _affordable_points(marginal, SURVEY) < MAPPED
+        enough = seconds > SURVEY or (surveyed_fully and noise < 0.06) or size < SLIGHT
         if step < 1 and enough:
             break
         if step < 2:
@@ -146,6 +149,10 @@ def corrected_target(
     return tilted, peak, float(error)
 
 
+def _affordable_points(marginal: Marginal, seconds: float) -> float:
+    return seconds / (2 * (marginal.size + 1) * marginal.cost.value)
+
+
 def _survey(
     marginal: Marginal, normal: Normal, rng: np.random.Generator, seconds: float, moves: int
 ) -> Remainder:
@@ -153,9 +160,9 @@ def _survey(
     size, conditional = marginal.size, marginal.conditional
     sample = 8 * conditional.slope.seconds + (size + 1) * conditional.value.seconds
     samples = int(np.clip(seconds / (2 * sample), 8 * moves, 10_000 * seconds + 600))
-    count = int(min(seconds / (2 * (size + 1) * marginal.cost.value), samples / moves, 600))
+    count = int(min(_affordable_points(marginal, seconds), samples / moves, 600))
     z = np.zeros((1, size))
-    if count >= 16 and size:
+    if count >= MAPPED and size:
         z = balanced_normal(rng, count // 2, size)
         z = 1.2 * np.stack([z, -z], 1).reshape(-1, size)
     return sampled_remainder(marginal, normal.place(z), normal.root, rng, samples, moves)

@@ -291,5 +291,6 @@ def pymc_model(model: Any) -> Any:
     if is_bambi(model):
         return built(model).backend.model
     if not hasattr(model, "free_RVs"):
-        raise ModelError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
+        hint = " A hypothesis or target comes first, and the model second." * isinstance(model, str)
+        raise ModelError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.{hint}")
     return model

@@ -234,7 +234,7 @@ def _one_sided_start(
 
 def _random_density(name: str) -> ModelError:
     return ModelError(
-        f"The log-density of {name!r} is random (Minibatch or Simulator), so it has no fixed "
-        "maximum. Use the full data and a distribution with a log-density. If a `scan` reads a "
-        "model variable, pass that in `non_sequences`, or the loop draws a copy of its own."
+        f"The log-density of {name!r} is random, so it has no fixed maximum. With Minibatch or "
+        "Simulator, use the full data and a distribution with a log-density. With `scan`, pass "
+        "model variables in `non_sequences`, or the loop draws copies of its own."
     )

@@ -16,7 +16,8 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape[-1] == 1:
         return a * b
     if a.ndim == b.ndim == 2:
-        return a @ b
+        with threads_for(max(a.size * b.shape[1], 40 * a.size, 40 * b.size)):
+            return a @ b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if not math.prod(shape) or not a.size:
         return np.zeros(shape, a.dtype)
@@ -31,10 +32,14 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Unit vectors, which is how a Jacobian is probed, only pick rows of the matrix."""
     if matrix.shape[0] < 48 or (np.count_nonzero(rows, axis=1) > 1).any():
-        with threads_for(len(rows) * matrix.size):
+        # Reading a large matrix costs as much as forty multiply-adds an element.
+        with threads_for(max(len(rows), 40) * matrix.size):
             return rows @ matrix
     picked = (rows != 0).argmax(1)
-    return matrix.T.take(picked, 1).T * rows[np.arange(len(rows)), picked, None]
+    scales = rows[np.arange(len(rows)), picked, None]
+    if (np.diff(picked) == 1).all() and (scales == 1).all():
+        return matrix[picked[0] : picked[-1] + 1]
+    return matrix.T.take(picked, 1).T * scales
 
 
 def cholesky(a: np.ndarray, lower: bool = True) -> np.ndarray:

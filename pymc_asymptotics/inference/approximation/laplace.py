@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.display.progress import progress
-from pymc_asymptotics.errors import ModelError, warn
+from pymc_asymptotics.errors import ModelError, NoMaximumError, warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.discrete import leading_states
@@ -86,21 +86,7 @@ def laplace(
     require_room(draws, sum(map(snapshot.size, stored)))
     request = _Request(draws, correction is not None, scale, initvals, var_names, rng)
     with progress(progressbar, "Approximating the posterior") as advance:
-        try:
-            groups, findings = _approximate(wrapped, request, advance)
-        except NotIntegrableError as error:
-            if correction is None:
-                raise
-            groups, findings = _approximate(wrap(wrapped, latent=[]), request, advance)
-            message = (
-                f"The latents could not be integrated out, because {error.reason}. They were "
-                "sampled jointly, which can miss a narrow funnel."
-            )
-            findings.append(
-                Finding(
-                    "non_normal", wrapped.latent, message, "Check the draws with `pma.compare`."
-                )
-            )
+        groups, findings = _by_any_route(wrapped, request, advance)
     if log_likelihood:
         groups["log_likelihood"] = pointwise_log_likelihood(snapshot, groups["posterior"])
     for finding in findings:
@@ -121,6 +107,35 @@ class _Request:
     @property
     def textbook(self) -> bool:
         return self.scale == "natural" and not self.corrected
+
+
+def _by_any_route(
+    wrapped: Wrapped, request: _Request, advance: Callable[[], None]
+) -> tuple[dict[str, xr.Dataset], list[Finding]]:
+    """A corrected posterior does not depend on what is integrated out, so that can change."""
+    try:
+        return _approximate(wrapped, request, advance)
+    except NotIntegrableError as error:
+        if not request.corrected:
+            raise
+        groups, findings = _approximate(wrap(wrapped, latent=[]), request, advance)
+        message = (
+            f"The latents could not be integrated out, because {error.reason}. They were "
+            "sampled jointly, which can miss a narrow funnel."
+        )
+        remedy = "Check the draws with `pma.compare`."
+        return groups, [*findings, Finding("non_normal", wrapped.latent, message, remedy)]
+    except NoMaximumError as error:
+        # Coefficients that can fit every row make the joint density unbounded, but not its margin.
+        snapshot = wrapped.snapshot
+        widest = max(wrapped.parameters, key=snapshot.size)
+        saturating = snapshot.size(widest) > 1 and snapshot.transforms[widest] is None
+        spike = any(finding.kind == "unbounded" for finding in error.findings)
+        if not (request.corrected and spike and saturating and snapshot.family(widest) == "Normal"):
+            raise
+        if 2 * snapshot.size(widest) < sum(map(snapshot.size, snapshot.observed)):
+            raise
+        return _approximate(wrap(wrapped, latent=[*wrapped.latent, widest]), request, advance)
 
 
 def _approximate(

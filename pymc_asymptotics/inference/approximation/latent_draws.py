@@ -14,8 +14,8 @@ CHEAP = 0.4  # estimated seconds that are not worth saving
 TEST_POINTS = 8
 
 # The skew, as the mean's distance from the mode in sds, up to which a normal is good enough, and
-# up to which bending it is.
-NORMAL, BENT = 0.15, 0.35
+# up to which bending it is. A normal's 2.5% quantiles are off by about the skew.
+NORMAL, BENT = 0.2, 0.35
 BEND_STEP = 0.3
 
 # Parameters, a solution near them, the latents' modes there, and their means less those modes.
@@ -96,8 +96,11 @@ def _departure(marginal: Marginal, theta: np.ndarray, rng: np.random.Generator) 
     if conditional.gaussian:
         return 0.0
     mode = marginal.mode(theta.mean(0))
-    skew = np.abs(conditional.skew(mode) / _spreads(conditional, mode.factor)).max()
-    z = rng.standard_normal((6, 1, conditional.size))
+    sd, z = _spreads(conditional, mode.factor), rng.standard_normal((16, 1, conditional.size))
+    # A latent that many skewed ones pull on is shifted far but hardly bent, and the shift is known.
+    # For a lone latent the bend's sd is 0.47 of the shift; twice that allows for few draws.
+    bent = 2 * mode.factor.spread(_bend(conditional, mode, z)).std(0) / 0.47
+    skew, z = (np.minimum(np.abs(conditional.skew(mode)), bent) / sd).max(), z[:6]
     even = (residual(conditional, mode, z) + residual(conditional, mode, -z)) / 2
     departure = np.max([skew, 6 * abs(np.median(even)) / conditional.size])
     return float(np.nan_to_num(departure, nan=1))

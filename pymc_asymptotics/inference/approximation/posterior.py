@@ -145,7 +145,10 @@ def _inaccurate(problem: Problem, sample: Sample) -> Finding:
 
 
 def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
-    everything = np.arange(min(problem.density.size, 200))
+    # On a log scale a slow fall along a line is a funnel's neck, whose mass is small.
+    everything = np.flatnonzero(~problem.space.logarithmic)[:200]
+    if not len(everything):
+        return []
     powers = tail_powers(problem.objective, normal, everything, problem.space.logarithmic).min(0)
     names = problem.density.owners(
         np.isin(np.arange(problem.density.size), everything[powers < 3.1])
