@@ -157,3 +157,19 @@ def test_more_coefficients_than_rows_have_a_posterior_though_no_joint_mode():
         stats.multivariate_normal(cov=x @ x.T + s**2 * np.eye(8)).pdf(y) for s in grid
     ]
     assert float(sigma.mean()) == pytest.approx(np.average(grid, weights=weights), abs=0.1)
+
+
+def test_many_slight_skews_add_up_to_a_long_shift():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(400, size=300)
+    # The first parameter is the sum of the log rates, so its mean is far from its mode.
+    mixing = np.linalg.qr(np.column_stack([np.ones(300), rng.normal(size=(300, 299))]))[0]
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(mixing @ pm.Normal("b", 0, 1e4, shape=300)), observed=counts)
+        idata = pma.laplace(random_seed=1, progressbar=False)
+    mean, sd = special.digamma(counts) @ mixing, np.sqrt(special.polygamma(1, counts) @ mixing**2)
+    assert abs(idata["fit"]["mean_vector"][0] - mean[0]) > 0.4 * sd[0]
+    assert idata["fit"].attrs["correction"] == "skewness"
+    draws = idata["posterior"]["b"].values[0]
+    assert np.abs((draws.mean(0) - mean) / sd).max() < 0.05
+    assert draws.std(0) == approx(sd, rel=0.03)

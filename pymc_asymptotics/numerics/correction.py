@@ -94,7 +94,12 @@ def _is_normal(objective: Objective, normal: Normal, rng: np.random.Generator) -
 
 
 def _shift(
-    objective: Objective, normal: Normal, rng: np.random.Generator, draws: int, tolerance: float
+    objective: Objective,
+    normal: Normal,
+    rng: np.random.Generator,
+    draws: int,
+    tolerance: float,
+    recentred: bool = False,
 ) -> Sample | None:
     """Move and stretch the normal by first-order theory, if the target is close enough for that.
 
@@ -130,7 +135,13 @@ def _shift(
         skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(
             len(z)
         )
-        if spread.max() > 6 * tolerance or largest > 0.25 or skew.max() > 4 * tolerance:
+        if largest > 0.25 and spread.max() < 2 * tolerance and not recentred:
+            # Many slight skews add up to a long shift. Measuring again from there verifies it.
+            moved = replace(normal, mean=normal.place(np.mean(even, 0)))
+            return _shift(objective, moved, rng, draws, tolerance, recentred=True)
+        if spread.max() > (2 if recentred else 6) * tolerance:
+            return None
+        if largest > 0.25 or skew.max() > 4 * tolerance:
             return None
         noise = 2 * spread.max() / np.sqrt(len(z))
         if noise < tolerance and len(z) >= min(size, 12):
