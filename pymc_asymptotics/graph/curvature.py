@@ -13,7 +13,7 @@ from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.cut import cut
 from pymc_asymptotics.graph.derivatives import directional, flatten, gradients, inner
 from pymc_asymptotics.graph.pattern import dependencies
-from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.graph.program import CHUNK_ELEMENTS, Program
 from pymc_asymptotics.numerics.colouring import Probes, jacobian_probes, symmetric_probes
 from pymc_asymptotics.numerics.gram import Gram
 from pymc_asymptotics.numerics.segments import pattern_of
@@ -55,7 +55,10 @@ class SparseJacobian:
 
     @cached_property
     def program(self) -> Program:
-        return self.context.program([pt.zeros(()), self.product], derivative=True)
+        program = self.context.program([pt.zeros(()), self.product], derivative=True)
+        # Probes only pick a design matrix's columns, so a long batch only costs memory.
+        program.chunk = min(program.chunk, max(CHUNK_ELEMENTS // max(self.height, 1), 8))
+        return program
 
     def gram(self, rows: np.ndarray, columns: np.ndarray) -> Gram:
         return Gram((rows, columns), self.probes, self.full, self.height)
