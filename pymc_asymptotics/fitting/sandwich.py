@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import ModelError, OptionError, warn
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.potentials import summands
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.segments import Summer
 from pymc_asymptotics.objectives.conditional import Mode
@@ -24,10 +23,8 @@ def data_terms(problem: Problem) -> Outputs:
     """The likelihood's elementwise terms, looking inside a potential's final sum."""
     density, terms = problem.density, {}
     for name in density.data_names:
-        term: Variable = density.term(name)
-        while name not in density.snapshot.observed and term.owner and op_name(term.owner) == "Sum":
-            term = term.owner.inputs[0]
-        terms[name] = term
+        term = density.term(name)
+        terms[name] = term if name in density.snapshot.observed else summands(term)
     return problem.joint_outputs(terms)
 
 

@@ -94,8 +94,7 @@ class Wrapped(Displayed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its graphs and fits, which are made again when they are needed."""
-        prior = None if self.potentials.ambiguous else self.potentials.prior
-        choices = self.latent, prior, self.bounds, self.initvals, self.backend
+        choices = self.latent, self.potentials.declared, self.bounds, self.initvals, self.backend
         return _unpickled, (cloudpickle.dumps((self.snapshot, *choices)),)  # PyMC holds closures
 
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
@@ -260,8 +259,8 @@ def wrap(
         return Wrapped(_snapshot(model), latent, prior_potentials, bounds, initvals, backend)
     if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
         return model
-    if prior_potentials is None and not model.potentials.ambiguous:
-        prior_potentials = model.potentials.prior
+    if prior_potentials is None:
+        prior_potentials = model.potentials.declared
     return Wrapped(
         model.snapshot,
         model.latent if automatic else latent,

@@ -23,6 +23,11 @@ class PotentialRoles:
     prior: tuple[str, ...]
     ambiguous: tuple[str, ...]
 
+    @property
+    def declared(self) -> tuple[str, ...] | None:
+        """The `prior_potentials` that would give these roles again."""
+        return None if self.ambiguous else self.prior
+
     def require_settled(self) -> None:
         if self.ambiguous:
             raise ModelError(
@@ -49,6 +54,13 @@ def _only_takes(variable: Variable, allowed: tuple[float, ...]) -> bool:
     if combines or name == "Switch":
         return all(_only_takes(each, allowed) for each in inputs[name == "Switch" :])
     return False
+
+
+def summands(potential: Variable) -> Variable:
+    """The terms inside a potential's final sum, which are its independent units."""
+    while potential.owner and op_name(potential.owner) == "Sum":
+        potential = potential.owner.inputs[0]
+    return potential
 
 
 def potential_roles(snapshot: Snapshot, prior: Sequence[str] | None) -> PotentialRoles:

@@ -141,7 +141,7 @@ def _template(pilot: Wrapped, outline: Outline, indices: frozenset[int]) -> Wrap
     }
     with pilot.sampling_model() as model:
         snapshot = Snapshot(with_replaceable(model, outline, sorted(indices)), centred)
-    prior = None if pilot.potentials.ambiguous else pilot.potentials.prior
+    prior = pilot.potentials.declared
     return Wrapped(snapshot, pilot.latent, prior, pilot.bounds, pilot.initvals, pilot.backend)
 
 

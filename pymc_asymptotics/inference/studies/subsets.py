@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.cut import op_name
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.model.potentials import summands
 
 
 def with_switches(wrapped: Wrapped) -> tuple[Wrapped, dict[str, tuple[int, ...]]]:
@@ -21,8 +21,8 @@ def with_switches(wrapped: Wrapped) -> tuple[Wrapped, dict[str, tuple[int, ...]]
     for name in (*snapshot.observed, *wrapped.potentials.likelihood):
         table = densities if name in snapshot.observed else potentials
         [term] = without_labels([table[name]])
-        while table is potentials and term.owner and op_name(term.owner) == "Sum":
-            term = term.owner.inputs[0]
+        if table is potentials:
+            term = summands(term)
         shape = Context(start, snapshot.data).trace([term]).outputs[0].shape
         mask = pt.TensorType("bool", shape)(f"{name} is included")
         table[name] = pt.switch(mask, term, 0.0)
