@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pymc_asymptotics.graph.curvature import Curvature
-from pymc_asymptotics.objectives.joint import CutHessian
+from pymc_asymptotics.objectives.hessians import CutHessian
 
 
 @pytest.fixture

@@ -215,7 +215,7 @@ class TestMatching:
             compare(tree(a=x, b=x), tree(a=x, c=x))
         with pytest.raises(OptionError, match=r"x has shape \(\).*\(2,\)"):
             compare(tree(x=x), self.labelled(rng, ["a", "b"], 0))
-        with pytest.raises(OptionError, match=r"coords of x.*a, z.*a, b"):
+        with pytest.raises(OptionError, match=r"coords of x.*a and z.*a and b"):
             compare(self.labelled(rng, ["a", "z"], 0), self.labelled(rng, ["a", "b"], 0))
 
     def test_other_data_are_pointed_out(self, rng):

@@ -465,11 +465,7 @@ predictor(
     lambda b: pytensor.sparse.dot(pytensor.sparse.as_sparse(sparse.csc_matrix(X * (X > 0))), b),
     lambda b: (X * (X > 0)) @ b,
 )
-predictor(
-    "lazy_branch",
-    lambda b: pytensor.ifelse(b[0] > -50, X @ b, X @ b**2),
-    lambda b: X @ b,
-)
+predictor("lazy_branch", lambda b: pytensor.ifelse(b[0] > -50, X @ b, X @ b**2), lambda b: X @ b)
 
 
 class Sinh(Op):

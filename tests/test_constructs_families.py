@@ -117,10 +117,7 @@ FAMILIES = {
         lambda a, b: {"nu": 3 + a, "mu": np.zeros(2), "scale": b * SHAPE},
         lambda a, b: stats.multivariate_t(None, b * SHAPE, 3 + a),
     ),
-    "Wishart": (
-        lambda a, b: (2 + a, b * SHAPE),
-        lambda a, b: stats.wishart(2 + a, b * SHAPE),
-    ),
+    "Wishart": (lambda a, b: (2 + a, b * SHAPE), lambda a, b: stats.wishart(2 + a, b * SHAPE)),
 }
 TRUTH = np.array([2.0, 1.3])
 

@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pymc_asymptotics.display.cells import format_number, table_cells
+from pymc_asymptotics.display.cells import table_cells
 from pymc_asymptotics.display.html import render_html
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.plots.canvas import panel_grid
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.display.text import render_text
+from pymc_asymptotics.display.words import format_number
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.estimation.fit import Fit

@@ -1,7 +1,9 @@
 """Bambi, ArviZ, PyMC and pymc-extras, as sources of models and users of results."""
 
+import ast
 import subprocess
 import sys
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -158,3 +160,14 @@ with pm.Model():
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "`plot` extra" in run.stderr.splitlines()[-1]
+
+
+def test_private_names_of_other_libraries_are_used_in_one_module():
+    package, users = Path(pma.__file__).parent, set()
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                names = [*node.module.split("."), *(alias.name for alias in node.names)]
+                if any(name.startswith("_") for name in names):
+                    users.add(path.relative_to(package).as_posix())
+    assert users == {"graph/private.py"}

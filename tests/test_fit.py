@@ -202,13 +202,7 @@ class TestStarts:
             fit = pma.find_mle()
         assert fit.logp == approx(stats.expon.logpdf(y, 0, y.mean()).sum())
 
-    @pytest.mark.parametrize(
-        "distance",
-        [
-            5,
-            10,
-        ],
-    )
+    @pytest.mark.parametrize("distance", [5, 10])
     def test_a_distant_start(self, poisson, distance):
         fit = pma.find_mle(poisson, initvals={"b": distance * np.array([1, -1, 1])})
         assert_matches(fit, sm.Poisson(COUNTS, X).fit(disp=0))

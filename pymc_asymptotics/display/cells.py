@@ -1,15 +1,16 @@
 """Tables as short grids of strings, for both renderers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pandas as pd
 
+from pymc_asymptotics.display.words import DIGITS, format_number
+
 MAX_ROWS = 30
 ROWS_AT_EACH_END = 10
-DIGITS = 4
 MAX_DIGITS = 10
 GAP = "..."
 INTERVAL_COLUMNS = ("estimate", "lower", "upper")
@@ -23,24 +24,6 @@ class Cells:
     rows: list[list[str]]
     label_columns: int
     footer: str
-
-
-def format_number(value: float, digits: int = DIGITS) -> str:
-    """Write a number to `digits` significant digits, with no exponent at everyday sizes."""
-    if np.isnan(value):
-        return "NaN"
-    if value == 0:
-        return "0"
-    if 10 ** (digits - 1) <= abs(value) < 1e9:
-        return f"{value:.0f}"
-    return f"{value:.{digits}g}"
-
-
-def format_names(names: Iterable[object], limit: int = 5) -> str:
-    """List the first few names and count the rest."""
-    listed = [str(name) for name in names]
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
 
 
 def table_cells(table: pd.DataFrame) -> Cells:

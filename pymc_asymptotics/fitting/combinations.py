@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.display.words import listing
 
 MOST_TERMS = 4  # of a combination that only holds nearby, beyond which it is no help to read
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.irregular import variables_of
+from pymc_asymptotics.fitting.doubts import variables_of
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
 from pymc_asymptotics.objectives.marginal import Marginal
@@ -106,7 +106,7 @@ def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:
     return Finding(
         "integration_error",
         (*variables_of(problem, moved), *problem.density.latents),
-        f"Laplace's method integrates {listing([*problem.density.latents])} out only roughly. An "
+        f"Laplace's method integrates {listing(problem.density.latents)} out only roughly. An "
         "exact integral would move "
         f"{listing([f'{name} by about {x:+.1f} se' for name, x in pairs.items()])}.",
         "Use `pma.laplace`, which corrects for this, or `pm.sample`.",

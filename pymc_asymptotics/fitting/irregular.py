@@ -1,16 +1,14 @@
 """The findings that a maximisation reveals by itself: edges, ridges, kinks and ways to infinity."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from pymc_asymptotics.display.cells import format_number
+from pymc_asymptotics.display.words import format_number, listing
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.combinations import identified
+from pymc_asymptotics.fitting.doubts import limit_of, parameter_doubts, variables_of
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.numerics.differences import Batched
+from pymc_asymptotics.model.faults import too_few_rows
 from pymc_asymptotics.numerics.peak import Peak
 
 NAMES = {
@@ -18,70 +16,6 @@ NAMES = {
     "posterior": "posterior density",
     "unconstrained": "posterior density",
 }
-
-
-def limit_at(function: Batched, x: np.ndarray, edge: np.ndarray) -> np.ndarray:
-    """A function's value with the edge coordinates at infinity, or as near as is defined."""
-    result = function(x)
-    for distance in (300, 800) if edge.any() else ():
-        further = function(x + distance * edge)
-        result = np.where(np.isnan(further), result, further)
-    return result
-
-
-def limit_of(function: Batched, peak: Peak) -> np.ndarray:
-    return limit_at(function, peak.x, peak.edge)
-
-
-@dataclass(frozen=True)
-class Doubts:
-    """For each element of some quantity, why it has no standard error."""
-
-    on_edge: np.ndarray
-    not_identified: np.ndarray
-    on_kink: np.ndarray
-
-    @property
-    def any(self) -> np.ndarray:
-        return self.on_edge | self.not_identified | self.on_kink
-
-
-def doubts(problem: Problem, peak: Peak, value: Batched, slopes: Batched) -> Doubts:
-    """`value(x)` is a vector of quantities, and `slopes(directions)` its slopes at the peak."""
-    centre = value(peak.x)
-    edge, flat, kink = (np.zeros(centre.shape, bool) for _ in range(3))
-    if peak.regular:
-        return Doubts(edge, flat, kink)
-
-    def size(directions: np.ndarray) -> np.ndarray:
-        if not len(directions):
-            return np.zeros(centre.shape)
-        return np.linalg.norm(slopes(directions), axis=0)
-
-    unit = peak.root.T / np.linalg.norm(peak.root.T * peak.scale, axis=1, keepdims=True)
-    firm = size(unit)
-    with np.errstate(all="ignore"):
-        if peak.edge.any():
-            inside = value(np.where(peak.edge, problem.space.neutral, peak.x))
-            moved = np.abs(inside - centre)
-            edge = (moved > 1e3 * firm) & (moved > 1e-9 * np.abs(centre))
-            edge |= np.isinf(limit_of(value, peak))
-        if peak.flat.size:
-            loose = peak.flat.T / np.linalg.norm(peak.flat.T * peak.scale, axis=1, keepdims=True)
-            tolerance = 1e-5 if problem.objective.exact else 1e-3
-            flat = (size(loose) > tolerance * firm + 1e-10 * np.abs(centre)) & ~edge
-        if peak.kink.any():
-            kink = size(np.eye(len(peak.x))[peak.kink]) > 0
-    return Doubts(edge, flat, kink)
-
-
-def parameter_doubts(problem: Problem, peak: Peak) -> Doubts:
-    naturals = problem.naturals
-    return doubts(problem, peak, naturals.flat, lambda d: naturals.slopes((peak.x,), d))
-
-
-def variables_of(problem: Problem, elements: np.ndarray) -> tuple[str, ...]:
-    return tuple(name for name, span in problem.naturals.spans.items() if elements[span].any())
 
 
 def peak_findings(problem: Problem, peak: Peak) -> list[Finding]:
@@ -106,7 +40,8 @@ def require_maximum(problem: Problem, peak: Peak) -> list[Finding]:
     """The peak's findings; an error if they mean that there is no maximum."""
     findings = peak_findings(problem, peak)
     if fatal := [f for f in findings if f.kind in ("separation", "unbounded", "no_convergence")]:
-        raise NoMaximumError(" ".join(map(str, fatal)), findings)
+        message = " ".join([*map(str, fatal), too_few_rows(problem.density)])
+        raise NoMaximumError(message.strip(), findings)
     return findings
 
 
@@ -158,7 +93,7 @@ def _boundary(
 
 def _kink(problem: Problem, peak: Peak, on_kink: np.ndarray) -> Finding:
     """A constraint, a support that moves with the parameter, or a mere corner."""
-    variables, names = variables_of(problem, on_kink), listing([*problem.element_names[on_kink]])
+    variables, names = variables_of(problem, on_kink), listing(problem.element_names[on_kink])
     steps = 1e-4 * np.diag(problem.prior_width)[peak.kink]
     steps = np.vstack([steps, -steps])
     walls = np.isinf(problem.objective.values(peak.x + steps))

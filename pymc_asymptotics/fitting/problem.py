@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.fitting.starts import (
     feasible_start,
@@ -21,11 +22,11 @@ from pymc_asymptotics.graph.curvature import TooDenseError
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
 from pymc_asymptotics.model.density import Density, Target, total
 from pymc_asymptotics.model.faults import blaming_shapes
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.simulation import Simulator
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.elimination import TooMuchFillError
-from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.numerics.objective import Space
+from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.objectives.blocks import Blocks
 from pymc_asymptotics.objectives.conditional import Conditional
 from pymc_asymptotics.objectives.joint import Joint
@@ -39,7 +40,7 @@ class NotIntegrableError(ModelError):
 
     def __init__(self, latent: Sequence[str], reason: str) -> None:
         super().__init__(
-            f"Laplace's method cannot integrate out {listing([repr(name) for name in latent])}: "
+            f"Laplace's method cannot integrate out {listing(map(repr, latent))}: "
             f"{reason}. Use `pm.sample`, or choose other variables with `pma.wrap(model, "
             "latent=[...])`; `latent=[]` gives joint modes."
         )

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.differences import widths
+from pymc_asymptotics.numerics.linalg import inverse_root
 from pymc_asymptotics.numerics.marginal_tails import follow_tail
-from pymc_asymptotics.numerics.peak import Peak, inverse_root
+from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.numerics.tails import tail_powers
 

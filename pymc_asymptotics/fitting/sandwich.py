@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError, warn
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.potentials import summands
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.segments import Summer
@@ -88,7 +88,7 @@ def _block_scores(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: 
     if (of_block[of_term] != numbers)[~alone].any():
         raise OptionError(
             "`clusters` must keep observations that share an element of "
-            f"{listing([repr(name) for name in problem.density.latents])} in one cluster."
+            f"{listing(map(repr, problem.density.latents))} in one cluster."
         )
     return Summer(np.append(of_block[:-1], numbers[alone]), numbers.max() + 1)(scores)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.model.density import Density, Target
-from pymc_asymptotics.model.faults import non_finite_input
-from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.model.faults import blame_terms
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.peak import Peak
@@ -79,48 +79,8 @@ def feasible_start(
         for index in np.argsort(-values)[:3]:
             if np.isfinite(values[index]) and usable(points[index]):
                 return points[index]
-    _blame_terms(density, target, x)
+    blame_terms(density, target, x)
     return None
-
-
-def _blame_terms(density: Density, target: Target, x: np.ndarray) -> None:
-    terms = {
-        name: term for (part, name), term in density.terms(target).items() if part == "density"
-    }
-    values = density.context().program(list(terms.values()))(
-        x, *[density.latent_start] * bool(density.latents)
-    )
-    faults = {name: ~np.isfinite(term) for name, term in zip(terms, values, strict=True)}
-    faults = {name: bad for name, bad in faults.items() if bad.any()}
-    if not faults and density.latents:
-        return
-    if not faults:
-        raise ModelError(
-            "The log-density has no finite derivative at the start or anywhere tried around it. "
-            "Pass `initvals=` at which it has one."
-        )
-    snapshot, places = density.snapshot, []
-    for name, bad in faults.items():
-        places.append(repr(name))
-        y = snapshot.observations.get(name)
-        if y is not None and y.shape == bad.shape and y.ndim:
-            first = np.argwhere(bad)[0]
-            places[-1] += (
-                f" (at {bad.sum()} of {y.size} values, first {y[*first]:g} at {first.tolist()})"
-            )
-    name = next(iter(faults))
-    if source := non_finite_input(snapshot, terms[name]):
-        advice = f"{name!r} reads {source}. Drop or fill in such values"
-    elif name in snapshot.observed:
-        advice = "Check that the data are finite and lie in the distribution's support"
-    elif name in snapshot.free:
-        advice = f"Check that the arguments of the prior on {name!r} are valid"
-    else:
-        advice = f"Check that some values of the parameters make {name!r} finite"
-    raise ModelError(
-        f"The log-density of {listing(places)} is not finite at the start, or anywhere tried "
-        f"around it. {advice}, or pass `initvals=`."
-    )
 
 
 def scattered(

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -22,14 +22,15 @@ from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
 from pymc_asymptotics.fitting.starts import natural_start
 from pymc_asymptotics.graph.program import Backend
 from pymc_asymptotics.model import charts
-from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import blaming_shapes
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.latents import Structure, choose_latents, ignorable, obstacle
+from pymc_asymptotics.model.integrable import ignorable, obstacle
+from pymc_asymptotics.model.latents import choose_latents
 from pymc_asymptotics.model.potentials import potential_roles
+from pymc_asymptotics.model.reading import snapshot_of
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.states import enumerate_states
+from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.numerics.peak import Peak
 
 MAX_PARAMETERS = 5000
@@ -57,6 +58,7 @@ class Wrapped(Displayed):
     def __init__(
         self,
         snapshot: Snapshot,
+        *,
         latent: Any = "auto",
         prior_potentials: Any = None,
         bounds: Mapping[Any, Any] | None = None,
@@ -92,10 +94,21 @@ class Wrapped(Displayed):
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The arguments that read another snapshot in the same way."""
+        return {
+            "latent": self.latent,
+            "prior_potentials": self.potentials.declared,
+            "bounds": self.bounds,
+            "initvals": self.initvals,
+            "backend": self.backend,
+        }
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its graphs and fits, which are made again when they are needed."""
-        choices = self.latent, self.potentials.declared, self.bounds, self.initvals, self.backend
-        return _unpickled, (cloudpickle.dumps((self.snapshot, *choices)),)  # PyMC holds closures
+        again = partial(Wrapped, self.snapshot, **self.choices)
+        return _unpickled, (cloudpickle.dumps(again),)  # PyMC holds closures
 
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of `make`, which runs once for each key."""
@@ -196,14 +209,9 @@ class Wrapped(Displayed):
         """Draws of `sampling_model`, with any Bambi intercept uncentred as in our own results."""
         posterior = idata["posterior"].to_dataset()
         for name, weights in self.snapshot.centring.items():
-            if name in posterior:
-                for slope, means in weights.items():
-                    x = (
-                        posterior[slope]
-                        .to_numpy()
-                        .reshape(*posterior[name].shape[:2], len(means), -1)
-                    )
-                    posterior[name] = posterior[name] - (means @ x).reshape(posterior[name].shape)
+            for slope, means in weights.items() if name in posterior else ():
+                x = posterior[slope].values.reshape(*posterior[name].shape[:2], len(means), -1)
+                posterior[name] = posterior[name] - (means @ x).reshape(posterior[name].shape)
         result = idata.copy()
         result["posterior"] = posterior
         return result
@@ -254,42 +262,15 @@ def wrap(
     -------
     Wrapped
     """
-    automatic = isinstance(latent, str) and latent == "auto"
+    optional = {"prior_potentials": prior_potentials, "bounds": bounds, "initvals": initvals}
+    changes: dict[str, Any] = {name: x for name, x in optional.items() if x is not None}
+    for name, x in {"latent": latent, "backend": backend}.items():
+        if not (isinstance(x, str) and x == "auto"):
+            changes[name] = x
     if not isinstance(model, Wrapped):
-        return Wrapped(_snapshot(model), latent, prior_potentials, bounds, initvals, backend)
-    if automatic and backend == "auto" and prior_potentials is bounds is initvals is None:
-        return model
-    if prior_potentials is None:
-        prior_potentials = model.potentials.declared
-    return Wrapped(
-        model.snapshot,
-        model.latent if automatic else latent,
-        prior_potentials,
-        model.bounds if bounds is None else bounds,
-        model.initvals if initvals is None else initvals,
-        model.backend if backend == "auto" else backend,
-    )
+        return Wrapped(snapshot_of(model), **changes)
+    return Wrapped(model.snapshot, **model.choices | changes) if changes else model
 
 
 def _unpickled(state: bytes) -> Wrapped:
-    return Wrapped(*cloudpickle.loads(state))
-
-
-def _snapshot(model: Any) -> Snapshot:
-    if is_bambi(model):
-        model = built(model)
-        return Snapshot(model.backend.model, centred_intercepts(model))
-    return Snapshot(pymc_model(model))
-
-
-def pymc_model(model: Any) -> Any:
-    if model is None:
-        model = pm.Model.get_context(error_if_none=False)
-        if model is None:
-            raise ModelError("No model was given. Pass one, or call this inside `with model:`.")
-    if is_bambi(model):
-        return built(model).backend.model
-    if not hasattr(model, "free_RVs"):
-        hint = " A hypothesis or target comes first, and the model second." * isinstance(model, str)
-        raise ModelError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.{hint}")
-    return model
+    return cloudpickle.loads(state)()

@@ -18,11 +18,8 @@ class NoDerivativeError(Exception):
 @no_compiler()
 def gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     try:
-        with no_compiler():
-            _require_whole_pullbacks(cost, wrt)
-            return pt.grad(
-                cost, list(wrt), disconnected_inputs="ignore", return_disconnected="zero"
-            )
+        _require_whole_pullbacks(cost, wrt)
+        return pt.grad(cost, list(wrt), disconnected_inputs="ignore", return_disconnected="zero")
     except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:
         raise NoDerivativeError(str(error)) from error
 

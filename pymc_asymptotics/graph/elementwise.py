@@ -16,10 +16,7 @@ from pymc_asymptotics.graph.tape import Kernel, Step, Tape, Value, leading, unbr
 
 DTYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
 COMPARISONS = {"EQ", "NEQ", "GE", "GT", "LE", "LT"}
-RANGES = {
-    "Sigmoid": (0, 1),
-    **dict.fromkeys(("Exp", "Softplus", "Sqr", "Abs"), (0, math.inf)),
-}
+RANGES = {"Sigmoid": (0, 1), **dict.fromkeys(("Exp", "Softplus", "Sqr", "Abs"), (0, math.inf))}
 POWERS = {2: ["Sqr"], 0.5: ["Sqrt"], -1: ["Reciprocal"], -2: ["Sqr", "Reciprocal"], 1: []}
 UNDOES = {"Neg": "Neg", "Log": "Exp"}
 TABULATED = {"GammaLn", "Psi", "TriGamma", "PolyGamma"}

@@ -19,9 +19,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_asymptotics.graph.draws import lower_draw
 from pymc_asymptotics.graph.elementwise import apply, lower_elementwise
 from pymc_asymptotics.graph.foreign import NONE, lower_foreign
+from pymc_asymptotics.graph.rules import rule_for
+from pymc_asymptotics.graph.rules.table import reshape
 from pymc_asymptotics.graph.scan import lower_scan
 from pymc_asymptotics.graph.schedule import Schedule, run
-from pymc_asymptotics.graph.structural import reshape, rule_for
 from pymc_asymptotics.graph.tape import (
     DynamicShapeError,
     Step,

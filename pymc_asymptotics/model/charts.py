@@ -14,8 +14,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.graph.rebuild import is_labelled
-from pymc_asymptotics.model.latents import Structure
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.support import support_transform
 
 type Chart = dict[str, Any]

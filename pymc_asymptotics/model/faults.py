@@ -7,9 +7,11 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import AsymptoticsError, ModelError
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.snapshot import Snapshot
 
 SHAPE_ERRORS = (IndexError, ValueError, AssertionError)
@@ -43,20 +45,17 @@ def _evaluate_each(snapshot: Snapshot) -> None:
             ) from error
 
 
-@contextmanager
-def blaming_size(snapshot: Snapshot, parameters: int) -> Iterator[None]:
-    """Add the commonest reason for there being no maximum, where it applies."""
-    try:
-        yield
-    except NoMaximumError as error:
-        rows = sum(map(snapshot.size, snapshot.observed))
-        if snapshot.potentials or not 0 < rows < parameters:
-            raise
-        counts = f"The model has {parameters:,} parameters and only {rows:,} observed value"
-        raise NoMaximumError(f"{error} {counts}{'s' * (rows > 1)}.", error.findings) from None
+def too_few_rows(density: Density) -> str:
+    """The commonest reason for there being no maximum, as a sentence, where it applies."""
+    snapshot = density.snapshot
+    rows = sum(map(snapshot.size, snapshot.observed))
+    if snapshot.potentials or not 0 < rows < density.size:
+        return ""
+    values = f"{rows:,} observed value{'s' * (rows > 1)}"
+    return f"The model has {density.size:,} parameters and only {values}."
 
 
-def non_finite_input(snapshot: Snapshot, term: Variable) -> str | None:
+def _non_finite_input(snapshot: Snapshot, term: Variable) -> str | None:
     """In words, an array other than observations that a term reads, and that holds NaN or inf."""
     observed = {snapshot.values[name] for name in snapshot.observed}
     for test in (np.isnan, np.isinf):
@@ -70,3 +69,43 @@ def non_finite_input(snapshot: Snapshot, term: Variable) -> str | None:
                 source = repr(variable.name) if variable.name else f"an array of shape {x.shape}"
                 return f"{source}, which has {x[*first]} at {first.tolist()}"
     return None
+
+
+def blame_terms(density: Density, target: Target, x: np.ndarray) -> None:
+    terms = {
+        name: term for (part, name), term in density.terms(target).items() if part == "density"
+    }
+    values = density.context().program(list(terms.values()))(
+        x, *[density.latent_start] * bool(density.latents)
+    )
+    faults = {name: ~np.isfinite(term) for name, term in zip(terms, values, strict=True)}
+    faults = {name: bad for name, bad in faults.items() if bad.any()}
+    if not faults and density.latents:
+        return
+    if not faults:
+        raise ModelError(
+            "The log-density has no finite derivative at the start or anywhere tried around it. "
+            "Pass `initvals=` at which it has one."
+        )
+    snapshot, places = density.snapshot, []
+    for name, bad in faults.items():
+        places.append(repr(name))
+        y = snapshot.observations.get(name)
+        if y is not None and y.shape == bad.shape and y.ndim:
+            first = np.argwhere(bad)[0]
+            places[-1] += (
+                f" (at {bad.sum()} of {y.size} values, first {y[*first]:g} at {first.tolist()})"
+            )
+    name = next(iter(faults))
+    if source := _non_finite_input(snapshot, terms[name]):
+        advice = f"{name!r} reads {source}. Drop or fill in such values"
+    elif name in snapshot.observed:
+        advice = "Check that the data are finite and lie in the distribution's support"
+    elif name in snapshot.free:
+        advice = f"Check that the arguments of the prior on {name!r} are valid"
+    else:
+        advice = f"Check that some values of the parameters make {name!r} finite"
+    raise ModelError(
+        f"The log-density of {listing(places)} is not finite at the start, or anywhere tried "
+        f"around it. {advice}, or pass `initvals=`."
+    )

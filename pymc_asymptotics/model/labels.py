@@ -65,9 +65,3 @@ def element_names(name: str, indexes: Iterable[pd.Index]) -> list[str]:
     if not labels:
         return [name]
     return [f"{name}[{', '.join(each)}]" for each in itertools.product(*labels)]
-
-
-def listing(names: Sequence[str], most: int = 6) -> str:
-    """Names for a sentence: "a, b and c", or "a, b and 40 more"."""
-    names = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -5,19 +5,15 @@ arguments of the distributions instead.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import toposort, walk
-from pytensor.tensor.random.type import RandomType
+from pytensor.graph.traversal import toposort
 
-from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.cut import is_linear, op_name, value_inputs
 from pymc_asymptotics.graph.derivatives import flatten, gradient, inner
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.support import support_transform
 
 SYMMETRIC = {
@@ -26,61 +22,8 @@ SYMMETRIC = {
 }
 NEVER_RANDOM = {"LKJCholeskyCov", "LKJCorr", "Wishart"}
 BOUNDS_ONLY = {"Uniform"}
-KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 MULTIPLYING = {"Mul", "Dot", "TrueDiv", "SolveTriangular", "Solve", "Einsum", "Scan"}
 MANY = 8  # elements from which a doubtful vector is taken for a random effect
-
-
-def is_imputed(snapshot: Snapshot, name: str) -> bool:
-    stem = name.removesuffix("_unobserved")
-    return stem != name and f"{stem}_observed" in snapshot.observed
-
-
-class Structure:
-    """Who depends on whom."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.names = {snapshot.values[name]: name for name in snapshot.free}
-        self.arguments = {name: self._arguments(name) for name in snapshot.rvs}
-        self.arguments |= {n: without_labels([g]) for n, g in snapshot.potentials.items()}
-        self.parents = {name: self.sources(graphs) for name, graphs in self.arguments.items()}
-        self.in_likelihood = {
-            parent
-            for name, own in self.parents.items()
-            if name not in snapshot.free
-            for parent in own
-        }
-
-    def _arguments(self, name: str) -> list[Variable]:
-        """The numbers that parameterise a distribution, through any component distributions."""
-        found, pending = [], self.snapshot.arguments(name)
-        while pending:
-            variable = pending.pop(0)
-            if variable.owner and hasattr(variable.owner.op, "ndim_supp"):
-                pending += variable.owner.inputs
-            elif hasattr(variable.type, "dtype") and not isinstance(variable.type, RandomType):
-                found.append(variable)
-        return without_labels(found)
-
-    def sources(self, graphs: Sequence[Variable]) -> set[str]:
-        reached = walk(graphs, lambda v: value_inputs(v.owner) if v.owner else None)
-        return {self.names[variable] for variable in reached if variable in self.names}
-
-    def has_children(self, name: str) -> bool:
-        return any(name in own for own in self.parents.values())
-
-    def is_imputed(self, name: str) -> bool:
-        return is_imputed(self.snapshot, name)
-
-    @cached_property
-    def context(self) -> Context:
-        start = {self.snapshot.values[name]: x for name, x in self.snapshot.start.items()}
-        return Context(start, self.snapshot.data)
-
-    @cached_property
-    def nodes(self) -> list[Apply]:
-        return list(toposort([graph for graphs in self.arguments.values() for graph in graphs]))
 
 
 def choose_latents(structure: Structure) -> list[str]:
@@ -248,41 +191,3 @@ def _absorbs(structure: Structure, name: str, sources: set[str], result: Variabl
     )
     residual = lsqr(operator, target, atol=1e-7, btol=1e-5, iter_lim=300)[3]
     return bool(residual < 2e-3 * np.linalg.norm(target))
-
-
-def ignorable(structure: Structure, latent: Sequence[str]) -> list[str]:
-    """Missing responses that Laplace's method would not integrate exactly; dropping them does."""
-    snapshot = structure.snapshot
-    return [
-        name
-        for name in latent
-        if structure.is_imputed(name)
-        and not structure.has_children(name)
-        and snapshot.family(name) not in ("Normal", "PartialObserved")
-    ]
-
-
-def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
-    """Why Laplace's method cannot integrate these variables out, if it cannot."""
-    snapshot = structure.snapshot
-    for name in latent:
-        children = [child for child in snapshot.rvs if name in structure.parents[child]]
-        for owner in (name, *children):
-            if snapshot.family(owner) in KINKED:
-                return f"the density of {owner!r} has a kink, where curvature means nothing"
-        for scale in snapshot.free:
-            local = scale != name and snapshot.size(scale) == snapshot.size(name) >= 3
-            if (
-                local
-                and snapshot.family(scale).startswith("Half")
-                and _scales(structure, scale, name)
-            ):
-                return f"each element of {name!r} has its own scale in {scale!r}, as in a horseshoe"
-    return None
-
-
-def _scales(structure: Structure, scale: str, name: str) -> bool:
-    products = (node.outputs for node in structure.nodes if op_name(node) == "Mul")
-    return scale in structure.parents[name] or any(
-        {scale, name} <= structure.sources(product) for product in products
-    )

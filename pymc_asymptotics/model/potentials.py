@@ -7,10 +7,10 @@ import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.graph.cut import op_name, value_inputs
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.model.snapshot import Snapshot
 
 
@@ -31,7 +31,7 @@ class PotentialRoles:
     def require_settled(self) -> None:
         if self.ambiguous:
             raise ModelError(
-                f"The potential {listing([repr(name) for name in self.ambiguous])} could be part "
+                f"The potential {listing(map(repr, self.ambiguous))} could be part "
                 "of the likelihood or of the prior. Say which with `pma.wrap(model, "
                 f"prior_potentials={list(self.ambiguous)})`, or `prior_potentials=[]` for "
                 "likelihood."

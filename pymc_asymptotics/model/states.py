@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 import pytensor.tensor as pt
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.latents import Structure
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.structure import Structure
 
 MAX_STATES = 4096
 ADVICE = "Sum it out with `pm.Mixture` or `pymc_extras.marginalize`, or use `pm.sample`."
@@ -55,7 +55,7 @@ def _table(snapshot: Snapshot, ranges: Mapping[str, Range]) -> list[np.ndarray]:
     lower, upper = np.concatenate(flat, axis=1)
     if np.log(upper - lower + 1).sum() > math.log(MAX_STATES + 0.5):
         raise ModelError(
-            f"The discrete {listing([repr(name) for name in ranges])} can take more than "
+            f"The discrete {listing(map(repr, ranges))} can take more than "
             f"{MAX_STATES:,} joint states, the most that are enumerated. {ADVICE}"
         )
     table = np.array([*itertools.product(*map(range, lower, upper + 1))], int)

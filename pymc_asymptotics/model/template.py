@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pytensor
 from pymc.distributions.custom import CustomDistRV
-from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_asymptotics.graph.private import log_density_of
 from pymc_asymptotics.graph.rebuild import rebuild
 
 
@@ -103,7 +103,7 @@ def _closures(model: Any) -> Iterator[Variable]:
         if stateful:
             yield transform.backward(model.rvs_to_values[rv], *blanks)
         if custom:
-            yield _logprob(rv.owner.op, [rv.type()], *blanks)
+            yield log_density_of(rv.owner.op, rv.type(), *blanks)
 
 
 def _layout(model: Any) -> Iterator[Variable]:

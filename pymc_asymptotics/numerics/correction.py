@@ -1,14 +1,13 @@
 """From a normal approximation to draws of the posterior, by the cheapest means that is enough."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.numerics import emulator
 from pymc_asymptotics.numerics.importance import (
-    LogDensity,
     Pool,
     adapt,
     effective_size,
@@ -17,30 +16,15 @@ from pymc_asymptotics.numerics.importance import (
     smooth_tail,
     unseen_variance,
 )
-from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.proposal import Normal, Proposal, balanced_normal, matched
+from pymc_asymptotics.numerics.objective import Batched, Objective
+from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+from pymc_asymptotics.numerics.sample import Sample, plain
+from pymc_asymptotics.numerics.skewness import shifted
 from pymc_asymptotics.numerics.tempering import temper
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
 AFFORDABLE = 8.0
 SCOUTED = 20  # dimensions up to which random directions can find a long tail
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Equally weighted draws. `error` estimates the worst mean's error in posterior sds."""
-
-    draws: np.ndarray
-    method: str
-    log_evidence: float
-    error: float
-    effective_draws: float
-    pareto_k: float = np.nan
-
-
-def plain(normal: Normal, rng: np.random.Generator, draws: int, error: float = np.nan) -> Sample:
-    points = normal.place(balanced_normal(rng, draws, len(normal.mean)))
-    return Sample(points, "none", normal.log_mass, error, draws)
 
 
 def correct(
@@ -69,7 +53,11 @@ def correct(
                 return plain(normal, rng, draws, 0.0)
             costly = seconds > CHEAP * max(draws / 1000, 1) or size > 40
             # In very few dimensions an emulator costs little more, and is exact to all orders.
-            if costly and size > 3 and (sample := _shift(objective, normal, rng, draws, tolerance)):
+            if (
+                costly
+                and size > 3
+                and (sample := shifted(objective, normal, rng, draws, tolerance))
+            ):
                 return sample
             dear = size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4)
             if dear and (sample := _emulated(values, normal, rng, draws, wanted, tolerance)):
@@ -93,73 +81,8 @@ def _is_normal(objective: Objective, normal: Normal, rng: np.random.Generator) -
     return True
 
 
-def _shift(
-    objective: Objective,
-    normal: Normal,
-    rng: np.random.Generator,
-    draws: int,
-    tolerance: float,
-    recentred: bool = False,
-) -> Sample | None:
-    """Move and stretch the normal by first-order theory, if the target is close enough for that.
-
-    With r the log-ratio of target to normal, Stein's identity makes E[grad r] the shift of the
-    mean and E[z grad r'] the change in covariance. What is left of grad r bounds the error.
-    """
-    size = objective.size
-    margins = normal.root / normal.sd[:, None]
-    z = np.zeros((0, size))
-    even: list[np.ndarray] = []
-    odd: list[np.ndarray] = []
-    ratios: list[float] = []
-    while len(z) < 400:
-        # Orthogonal directions of a fixed length make the mean exact for a cubic.
-        pairs = min(size, 16) if len(z) else min(size, 6)
-        frames = [
-            np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))
-        ]
-        new = np.vstack(frames) * np.sqrt(size + 1)
-        values, gradients = objective.gradients(normal.place(np.array([new, -new])))
-        if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
-            return None
-        ahead, behind = gradients @ normal.root + [new, -new]
-        z = np.vstack([z, new])
-        even.extend((ahead + behind) / 2 * size / (size + 1))
-        odd.extend((ahead - behind) / 2)
-        ratios.extend(values.mean(0) + (size + 1) / 2)
-        shifts = np.array(even) @ margins.T
-        spread = np.sqrt(
-            np.square(shifts - shifts.mean(0)).mean(0) + np.square(odd @ margins.T).mean(0)
-        )
-        largest = np.abs(shifts.mean(0)).max()
-        skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(
-            len(z)
-        )
-        if largest > 0.25 and spread.max() < 2 * tolerance and not recentred:
-            # Many slight skews add up to a long shift. Measuring again from there verifies it.
-            moved = replace(normal, mean=normal.place(np.mean(even, 0)))
-            return _shift(objective, moved, rng, draws, tolerance, recentred=True)
-        if spread.max() > (2 if recentred else 6) * tolerance:
-            return None
-        if largest > 0.25 or skew.max() > 4 * tolerance:
-            return None
-        noise = 2 * spread.max() / np.sqrt(len(z))
-        if noise < tolerance and len(z) >= min(size, 12):
-            break
-    error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
-    if error > 1.5 * tolerance:
-        return None
-    shift = np.mean(even, 0)
-    stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2
-    stretch = stretch if size <= len(z) / 2 else np.ones(size)
-    points = normal.place(shift) + balanced_normal(rng, draws, size) @ normal.root.T * stretch
-    top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
-    cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
-    return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
-
-
 def _emulated(
-    target: LogDensity,
+    target: Batched,
     normal: Normal,
     rng: np.random.Generator,
     draws: int,
@@ -189,7 +112,7 @@ def _emulated(
 
 
 def _weigh(
-    target: LogDensity,
+    target: Batched,
     modes: Sequence[Normal],
     rng: np.random.Generator,
     draws: int,
@@ -223,7 +146,7 @@ def _weigh(
     return replace(sample, error=max(sample.error, error)), pool
 
 
-def _widened(target: LogDensity, pool: Pool, rng: np.random.Generator, most: float) -> Pool | None:
+def _widened(target: Batched, pool: Pool, rng: np.random.Generator, most: float) -> Pool | None:
     """A pool with Cauchy tails, if the target has a long tail that this one missed."""
     parts = [replace(part, root=3 * part.root) for part in pool.proposal.parts]
     scouts = Pool.draw(target, Proposal(parts, 1), rng, min(len(pool.points) // 6, 2000))

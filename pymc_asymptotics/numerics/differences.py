@@ -1,10 +1,8 @@
 """Derivatives by central differences, with steps set by the function's own width."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-type Batched = Callable[[np.ndarray], np.ndarray]
+from pymc_asymptotics.numerics.objective import Batched
 
 
 def along(function: Batched, x: np.ndarray, steps: np.ndarray) -> np.ndarray:

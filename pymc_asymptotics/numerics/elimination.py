@@ -5,6 +5,7 @@ the whole batch; what remains after the last is dense and goes to LAPACK. Random
 level, and a random walk of length n about log2(n).
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,7 +23,7 @@ class TooMuchFillError(Exception):
     """The factor would not fit the limits above."""
 
 
-class Level:
+class Level(ABC):
     """Pivots `nodes`. Edge e, kept at `slot[e]`, joins `nodes[owner[e]]` to `neighbour[e]`."""
 
     def __init__(
@@ -33,13 +34,13 @@ class Level:
         self.touched, self.local = np.unique(neighbour, return_inverse=True)
         self.by_neighbour = Summer(self.local, len(self.touched))
 
+    @abstractmethod
     def update(self, work: np.ndarray, edges: np.ndarray, multipliers: np.ndarray) -> None:
         """Subtract this level's Schur complement."""
-        raise NotImplementedError
 
+    @abstractmethod
     def inverse_times(self, inverse: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         """For each edge, the later nodes' inverse times its pivot's multipliers."""
-        raise NotImplementedError
 
 
 class SparseLevel(Level):

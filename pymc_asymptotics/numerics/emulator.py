@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from pymc_asymptotics.numerics.importance import LogDensity, adapt, resample
+from pymc_asymptotics.numerics.importance import adapt, resample
+from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.numerics.proposal import Normal
 
 MAX_SIZE = 14
@@ -54,7 +55,7 @@ class Emulator:
 
 
 def emulate(
-    target: LogDensity, normal: Normal, rng: np.random.Generator, tolerance: float, most: int
+    target: Batched, normal: Normal, rng: np.random.Generator, tolerance: float, most: int
 ) -> tuple[Emulator, float] | None:
     """An emulator and its error on new points, after reaching `tolerance` or `most` evaluations.
 

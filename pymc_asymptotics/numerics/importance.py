@@ -1,14 +1,13 @@
 """Adaptive importance sampling with Pareto-smoothed weights (Vehtari et al., 2024)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
-
-type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 
 def effective_size(log_weights: np.ndarray) -> float:
@@ -55,7 +54,7 @@ class Pool:
 
     @classmethod
     def draw(
-        cls, target: LogDensity, proposal: Proposal, rng: np.random.Generator, count: int
+        cls, target: Batched, proposal: Proposal, rng: np.random.Generator, count: int
     ) -> "Pool":
         points = proposal.draw(rng, count)
         return cls(proposal, points, target(points) - proposal.values(points))
@@ -68,7 +67,7 @@ class Pool:
     def log_evidence(self) -> float:
         return float(logsumexp(self.log_weights) - np.log(len(self.points)))
 
-    def extended(self, target: LogDensity, rng: np.random.Generator, total: int) -> "Pool":
+    def extended(self, target: Batched, rng: np.random.Generator, total: int) -> "Pool":
         if total < len(self.points) + 100:
             return self
         more = Pool.draw(target, self.proposal, rng, total - len(self.points))
@@ -120,9 +119,7 @@ def unseen_variance(pool: Pool, scouts: Pool) -> float:
     return float((np.exp(masses[unseen]) @ np.square((scouts.points[unseen] - mean) / sd)).max())
 
 
-def adapt(
-    target: LogDensity, modes: Sequence[Normal], rng: np.random.Generator, count: int
-) -> Pool:
+def adapt(target: Batched, modes: Sequence[Normal], rng: np.random.Generator, count: int) -> Pool:
     """The most efficient of a few rounds of moment matching."""
     size = len(modes[0].mean)
     best = pool = Pool.draw(target, Proposal(modes, 5 + size / 2), rng, count)

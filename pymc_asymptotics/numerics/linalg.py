@@ -1,4 +1,4 @@
-"""Matrix kernels that batch well and give NaN, not an exception, on a singular input."""
+"""Dense matrix kernels. Those that batch give NaN, not an exception, on a singular input."""
 
 import math
 from typing import Any
@@ -110,3 +110,34 @@ def cholesky_inverse(factor: np.ndarray) -> np.ndarray:
         np.add(half, half.T, out=inverse[index])
         np.fill_diagonal(inverse[index], np.nan if failed else np.diag(half))
     return inverse
+
+
+def has_cholesky(matrix: np.ndarray) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrix)).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def inverse_root(curvature: np.ndarray) -> np.ndarray:
+    """R with R R' the inverse of a positive definite matrix."""
+    if not len(curvature):
+        return curvature
+    return lapack.dtrtri(np.linalg.cholesky(curvature).T)[0]
+
+
+def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-12))
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    return values, vectors / scale[:, None]
+
+
+def is_semidefinite(matrix: np.ndarray) -> bool:
+    """Apart from flat directions."""
+    return bool(np.isfinite(matrix).all() and _spectrum(matrix)[0].min(initial=0) > -1e-11)
+
+
+def pseudo_root(matrix: np.ndarray) -> np.ndarray:
+    """R with R R' a generalised inverse, with a column for each direction that is not flat."""
+    values, vectors = _spectrum(matrix)
+    return vectors[:, values > 1e-11] / np.sqrt(values[values > 1e-11])

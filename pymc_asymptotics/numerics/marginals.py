@@ -5,14 +5,15 @@ it is known exactly, and the marginal is the average of these conditionals. For 
 every line gives the same answer, so a few lines go a long way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from scipy.special import ndtr, softmax
 
-type Batched = Callable[[np.ndarray], np.ndarray]
+from pymc_asymptotics.numerics.objective import Batched
+
 type Segments = tuple[np.ndarray, np.ndarray]  # values and the masses between them, a row a line
 
 NODES, FINE, BINS = 33, 257, 400

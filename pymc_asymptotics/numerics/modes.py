@@ -3,8 +3,8 @@
 import numpy as np
 
 from pymc_asymptotics.numerics.ascent import ascend_together
-from pymc_asymptotics.numerics.objective import Objective, Slice
-from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.numerics.objective import Objective, Slice, Space
+from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.numerics.proposal import Normal
 
 MOST_MODES = 8

@@ -1,5 +1,6 @@
 """The one protocol that fitting, approximation and testing share, and slices of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -85,3 +86,17 @@ class Slice:
         self._near = self.parent.hessian(self.lift(z), self._near)
         moving = self.basis.any(1)
         return self.basis[moving].T @ self._near[np.ix_(moving, moving)] @ self.basis[moving]
+
+
+@dataclass(frozen=True)
+class Space:
+    """What the optimiser knows of the coordinates. `neutral` is a point far from every edge."""
+
+    logarithmic: np.ndarray
+    neutral: np.ndarray
+
+    def only(self, kept: np.ndarray) -> "Space":
+        return Space(self.logarithmic[kept], self.neutral[kept])
+
+
+type Batched = Callable[[np.ndarray], np.ndarray]

@@ -7,13 +7,12 @@ from itertools import chain
 from typing import Literal
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
+from pymc_asymptotics.numerics.linalg import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.newton import Climb, Style, climb
-from pymc_asymptotics.numerics.objective import Objective, Slice
+from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.probes import (
     NEGLIGIBLE,
-    Space,
     believable_scale,
     best_across,
     curved_escape,
@@ -187,13 +186,13 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
     doubtful = 1e-7 if objective.exact else 3e-4
     scale = believable_scale(objective, top, steepest)
     measured = np.array_equal(scale, np.sqrt(np.abs(np.diag(top.hessian))))
-    if measured and _definite(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
+    if measured and has_cholesky(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     if (way := _escape(objective, top, space, faded, doubtful)) is not None:
         return replace(peak, outcome="escapes", direction=way)
     # Beside a curved ridge, the curvature along it is about as large as the slope across.
     spurious = max(doubtful, min(30 * np.sqrt(top.decrement), 1e-3))
-    if _definite(-top.hessian / np.outer(scale, scale) - spurious * np.eye(size)):
+    if has_cholesky(-top.hessian / np.outer(scale, scale) - spurious * np.eye(size)):
         return replace(peak, hessian=top.hessian, root=inverse_root(-top.hessian))
     x, hessian = top.x, top.hessian
     for _ in range(2):
@@ -231,22 +230,15 @@ def _escape(
     ways = [
         weak @ (weak.T @ (d * steepest)) / steepest for d in (top.approach, top.x - space.neutral)
     ]
-    if _definite(-top.hessian):
+    if has_cholesky(-top.hessian):
         root = inverse_root(-top.hessian)
         ways.append(8 * root @ (top.gradient @ root))
     way = straight_escape(objective, top, ways)
     return curved_escape(objective, top, space) if way is None else way
 
 
-def _definite(matrix: np.ndarray) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix)).all())
-    except np.linalg.LinAlgError:
-        return False
-
-
-def inverse_root(curvature: np.ndarray) -> np.ndarray:
-    """R with R R' the inverse of a positive definite matrix."""
-    if not len(curvature):
-        return curvature
-    return solve_triangular(np.linalg.cholesky(curvature), np.eye(len(curvature)), lower=True).T
+def inland(peak: Peak, space: Space) -> np.ndarray:
+    """A start near the peak from which an ascent is not stuck on an edge or a plateau."""
+    if peak.outcome != "maximum":
+        return space.neutral
+    return np.where(peak.edge, space.neutral + 1.5 * peak.edge, peak.x)

@@ -1,25 +1,12 @@
 """Walks from the end of an ascent, which show what derivatives at one point cannot."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pymc_asymptotics.numerics.newton import Climb, Style, climb
-from pymc_asymptotics.numerics.objective import Objective, Slice
+from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 
 NEGLIGIBLE = 1e-6  # a change in log-density that no inference can see
 VISIBLE = 1e-3
-
-
-@dataclass(frozen=True)
-class Space:
-    """What the optimiser knows of the coordinates. `neutral` is a point far from every edge."""
-
-    logarithmic: np.ndarray
-    neutral: np.ndarray
-
-    def only(self, kept: np.ndarray) -> "Space":
-        return Space(self.logarithmic[kept], self.neutral[kept])
 
 
 def is_pointed(objective: Objective, top: Climb) -> bool:

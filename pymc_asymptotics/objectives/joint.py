@@ -1,63 +1,21 @@
 """A log-density of the parameters alone, with exact derivatives wherever its Ops have them."""
 
 import copy
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.curvature import Curvature, TooDenseError
-from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inner
+from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient
 from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
 from pymc_asymptotics.numerics.objective import Cost, defined
-from pymc_asymptotics.numerics.threads import threads_for
+from pymc_asymptotics.objectives.hessians import CutHessian, ProbedHessian
 
 WORTH_CUTTING = 0.004  # seconds a Hessian, beyond which analysing the graph pays
-
-
-class CutHessian:
-    """J' D J, for predictors whose Jacobian J is constant."""
-
-    def __init__(self, curvature: Curvature, logp: Variable) -> None:
-        self.curvature, self.gram = curvature, curvature.gram
-        self.program = curvature.context.program([logp, curvature.product], derivative=True)
-        self.vectors, full = curvature.probes.vectors, len(self.gram.full)
-        products = len(self.vectors) * self.program.seconds + self.program.overhead
-        self.seconds = products + curvature.size * full * (2 + 0.04 * full) * 1e-9
-        self._side: tuple[np.ndarray, np.ndarray] | None = None
-
-    def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
-        with threads_for(self.curvature.size * len(self.gram.full) ** 2):
-            return self._assemble(data, x)
-
-    def _assemble(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
-        side = self._side
-        if side is None or data:
-            jacobian = self.curvature.jacobian
-            j = jacobian.program(*data, x, jacobian.probes.vectors)[1]
-            side = self._side = j, self.gram.pairs(j)
-        d = self.curvature.entries(self.program(*data, x, self.vectors)[1])
-        hessian, rows, columns = np.zeros((len(x), len(x))), self.gram.rows, self.gram.columns
-        hessian[rows, columns] = hessian[columns, rows] = self.gram(d, *side)
-        return hessian
-
-
-class ProbedHessian:
-    """One Hessian-vector product for each coordinate, in a single batch."""
-
-    def __init__(self, context: Context, logp: Variable, slope: Variable, wrt: Variable) -> None:
-        direction = vector(wrt.type.shape[0])
-        product = gradient(inner(slope, direction), wrt)
-        self.program = context.taking(direction).program([logp, product], derivative=True)
-        self.seconds = wrt.type.shape[0] * self.program.seconds * 0.6 + self.program.overhead
-
-    def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
-        hessian = self.program(*data, x, np.eye(len(x)))[1]
-        return (hessian + hessian.T) / 2
 
 
 class Programs:

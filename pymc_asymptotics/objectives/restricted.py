@@ -1,66 +1,12 @@
 """An objective on the points that satisfy some equations."""
 
-import copy
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.graph.context import Context, vector
-from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inner
-from pymc_asymptotics.graph.program import Program
-from pymc_asymptotics.numerics.differences import along
+from pymc_asymptotics.numerics.linalg import solve
 from pymc_asymptotics.numerics.objective import Objective, Slice
-
-
-class Equations:
-    """h(x), a vector. `width` is a length on which it is smooth, for each coordinate."""
-
-    def __init__(self, context: Context, graph: Variable, wrt: Variable, width: np.ndarray) -> None:
-        self._values, self.width = context.program([graph]), width
-        self.count = len(self._values(context.examples[wrt])[0])
-        self._offset, self._rows = np.zeros(self.count), np.arange(self.count)
-        self._pull: Program | None = None
-        weights = vector(self.count)
-        try:
-            pulled = gradient(inner(graph, weights), wrt)
-        except NoDerivativeError:
-            return
-        self._pull = context.taking(weights).program([graph[:0], pulled], derivative=True)
-
-    def only(self, rows: np.ndarray) -> Self:
-        other = copy.copy(self)
-        other._rows, other.count = self._rows[rows], len(self._rows[rows])
-        return other
-
-    def minus(self, offset: float) -> Self:
-        other = copy.copy(self)
-        other._offset = self._offset + offset
-        return other
-
-    def values(self, x: np.ndarray) -> np.ndarray:
-        return (self._values(x)[0] - self._offset)[..., self._rows]
-
-    def pull(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The gradient of `weights @ h`."""
-        if self._pull is None:
-            steps = 1e-5 * np.diag(self.width)
-            change = self.values(x[..., None, :] + steps) - self.values(x[..., None, :] - steps)
-            return np.matvec(change, weights) / (2e-5 * self.width)
-        full = np.zeros((*weights.shape[:-1], len(self._offset)))
-        full[..., self._rows] = weights
-        return self._pull(x, full)[1]
-
-    def jacobian(self, x: np.ndarray) -> np.ndarray:
-        return self.pull(x[..., None, :], np.eye(self.count))
-
-    def bend(self, x: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        """The Hessian of `weights @ h`, in the coordinates of `basis`."""
-        lengths = 1e-4 / np.maximum(np.abs(basis.T / self.width).max(1), 1e-300)
-        change = along(lambda points: self.pull(points, weights), x, basis.T * lengths[:, None])
-        hessian = change @ basis / lengths[:, None]
-        return (hessian + hessian.T) / 2
+from pymc_asymptotics.objectives.equations import Equations
 
 
 @dataclass(frozen=True)
@@ -88,7 +34,7 @@ class Restriction:
     def tangent(self, x: np.ndarray) -> np.ndarray:
         """How all coordinates move with each free one."""
         basis, jacobian = np.eye(len(x))[:, self.free], self.equations.jacobian(x)
-        basis[self.pivots] = -_solve(jacobian[:, self.pivots], jacobian[:, self.free])
+        basis[self.pivots] = -solve(jacobian[:, self.pivots], jacobian[:, self.free])
         return basis
 
     def on(self, objective: Objective) -> "Slice | Curved":
@@ -101,12 +47,6 @@ class Restriction:
 
     def moved_to(self, x: np.ndarray) -> "Restriction":
         return replace(self, origin=x)
-
-
-def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """NaN for a singular member of a batch."""
-    usable = (np.abs(np.linalg.slogdet(np.nan_to_num(a))[0]) > 0)[..., None, None]
-    return np.where(usable, np.linalg.solve(np.where(usable, a, np.eye(a.shape[-1])), b), np.nan)
 
 
 class Curved:
@@ -127,7 +67,7 @@ class Curved:
         x, width = self.flat.lift(z), equations.width[pivots]
         residual, stuck = equations.values(x), np.zeros((*x.shape[:-1], 1), bool)
         for _ in range(40):
-            step = -_solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
+            step = -solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
             size = np.abs(step / (width + 1e-4 * np.abs(x[..., pivots]))).max(-1, keepdims=True)
             # A vague prior makes `width` long, so go on until the step is small beside the point.
             rough = np.abs(step) > 1e-7 * np.abs(x[..., pivots]) + 1e-13 * width
@@ -154,7 +94,7 @@ class Curved:
 
     def _multipliers(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         pivots = self.restriction.pivots
-        return _solve(
+        return solve(
             self.restriction.equations.jacobian(x)[..., pivots].mT, gradient[..., pivots, None]
         )[..., 0]
 

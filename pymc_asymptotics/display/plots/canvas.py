@@ -52,13 +52,11 @@ def panel_grid(
 
 def add_legend(grid: "PlotCollection", handles: dict[str, Any], title: str | None = None) -> None:
     """Put a legend of the named artists beside the panels."""
-    # Matplotlib reads `$` as mathematics, so the names go in after that is switched off.
-    legend = grid.get_viz("figure").legend(
-        list(handles.values()),
-        [""] * len(handles),
-        loc="outside right center",
-        frameon=False,
-        title=title,
-    )
+    literal_legend(grid.get_viz("figure"), handles, loc="outside right center", title=title)
+
+
+def literal_legend(owner: Any, handles: dict[str, Any], **options: Any) -> None:
+    """Matplotlib reads `$` as mathematics, so the names go in after that is switched off."""
+    legend = owner.legend(list(handles.values()), [""] * len(handles), frameon=False, **options)
     for text, name in zip(legend.get_texts(), handles, strict=True):
         text.set(text=name, parse_math=False)

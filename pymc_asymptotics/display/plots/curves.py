@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymc_asymptotics.display.plots.canvas import add_legend, panel_grid
+from pymc_asymptotics.display.plots.canvas import add_legend, literal_legend, panel_grid
+from pymc_asymptotics.display.plots.styles import LINE_STYLES, MARKERS
 
 if TYPE_CHECKING:
     from arviz import PlotCollection
-
-LINE_STYLES = ("-", "--", "-.", ":")
-MARKERS = ("o", "s", "^", "D", "v", "x")
 
 
 @dataclass(frozen=True)
@@ -60,11 +58,7 @@ def plot_charts(
         if len(charts) == 1:
             add_legend(grid, handles)
         elif len(handles) > 1:
-            legend = axes.legend(
-                list(handles.values()), [""] * len(handles), frameon=False, fontsize="x-small"
-            )
-            for text, name in zip(legend.get_texts(), handles, strict=True):
-                text.set(text=name, parse_math=False)
+            literal_legend(axes, handles, fontsize="x-small")
     return grid
 
 

@@ -6,21 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import xarray as xr
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.missing import omitted_sampler
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.draws import stream
 from pymc_asymptotics.graph.program import Program
-from pymc_asymptotics.graph.rebuild import rebuild, stabilise, without_labels
+from pymc_asymptotics.graph.rebuild import rebuild, stabilise
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.model.snapshot import Snapshot, typed_like
-from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.model.snapshot import Snapshot
 
 MAX_DRAWN = 500_000_000
 MAX_DETERMINISTIC = 20_000_000
-OUTSIDE = 0.01  # share of a natural-scale normal beyond the support that is worth a warning
 
 type Draws = tuple[dict[str, np.ndarray], list[Finding]]
 
@@ -50,21 +48,6 @@ def chosen_quantities(
     return names, large
 
 
-def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
-    """Draws the missing responses that were left out of the density, given everything else."""
-    density, snapshot = problem.density, problem.snapshot
-    known = density.quantities | {name: snapshot.values[name] for name in snapshot.observed}
-    held = {
-        rv: typed_like(known[n], rv) for n, rv in snapshot.rvs.items() if n not in density.omitted
-    }
-    graphs = rebuild([snapshot.free[name] for name in density.omitted], held)
-    context = density.context(density.discrete)
-    program = snapshot.sampler(context.examples, graphs)
-    return lambda theta, latents, rng: program(
-        *problem.state.values(), theta, *latents, stream(rng, len(theta))
-    )
-
-
 def natural_draws(
     problem: Problem,
     theta: np.ndarray,
@@ -90,38 +73,6 @@ def natural_draws(
             values[name][done : done + len(own)] = x
         done += len(own)
     return values
-
-
-def textbook_draws(
-    problem: Problem,
-    normal: Normal,
-    theta: np.ndarray,
-    names: Sequence[str],
-    rng: np.random.Generator,
-) -> Draws:
-    """Normal on the natural scale, whether or not that respects the support."""
-    snapshot, naturals, findings = problem.snapshot, problem.naturals, []
-    slopes = naturals.slopes((normal.mean,), normal.root.T)
-    values = naturals.split(naturals.flat(normal.mean) + normal.whiten(theta) @ slopes)
-    images = problem.density.unconstrain(values)[0]
-    outside = ~np.isfinite(images)
-    if (share := outside.any(1).mean()) > OUTSIDE:
-        guilty = problem.density.owners(outside.mean(0) > outside.mean(0).max() / 4)
-        message = (
-            f"The normal puts {share:.0%} of its mass outside the support of {listing(guilty)}."
-        )
-        remedy = "Use the default `scale='unconstrained'`, and the default correction."
-        findings.append(Finding("non_normal", guilty, message, remedy, {"outside": share}))
-    others = [name for name in snapshot.free if name not in values]
-    if others:
-        values |= natural_draws(
-            problem, np.where(outside, normal.mean, images), others, rng, False, lambda: None
-        )
-    derived = [name for name in names if name not in values]
-    examples = {snapshot.values[name]: snapshot.start[name] for name in values}
-    graphs = without_labels([snapshot.deterministics[name] for name in derived])
-    values |= zip(derived, Program(examples, graphs, snapshot.data)(*values.values()), strict=True)
-    return values, findings
 
 
 def without_undefined(values: dict[str, np.ndarray], findings: list[Finding]) -> Draws:

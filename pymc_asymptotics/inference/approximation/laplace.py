@@ -1,7 +1,7 @@
 """`laplace`: the normal approximation of a posterior, and its correction."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,26 @@ import xarray as xr
 from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.display.progress import progress
-from pymc_asymptotics.errors import ModelError, NoMaximumError, warn
+from pymc_asymptotics.errors import NoMaximumError, warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.discrete import leading_states
-from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
-from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.propriety import flat_priors, normal_at
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.approximation.draws import (
+    Draws,
     chosen_quantities,
     natural_draws,
     pointwise_log_likelihood,
     require_room,
-    textbook_draws,
     without_undefined,
 )
-from pymc_asymptotics.inference.approximation.posterior import Posterior, approximate
+from pymc_asymptotics.inference.approximation.posterior import Posterior, approximate, uncorrected
+from pymc_asymptotics.inference.approximation.textbook import on_natural_scale, textbook_draws
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
-from pymc_asymptotics.model.faults import blaming_size
-from pymc_asymptotics.numerics.correction import plain
 from pymc_asymptotics.numerics.importance import resample
+from pymc_asymptotics.numerics.sample import plain
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -143,33 +142,12 @@ def _approximate(
 ) -> tuple[dict[str, xr.Dataset], list[Finding]]:
     whole, rng = wrapped.problem("posterior" if request.textbook else "unconstrained"), request.rng
     names, left_out = chosen_quantities(whole, request.var_names, request.draws)
-    with blaming_size(whole.snapshot, whole.density.size):
-        parts = _posterior_by_state(wrapped, whole, request, advance)
+    parts = _posterior_by_state(wrapped, whole, request, advance)
     evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
     counts = [request.draws]
     if len(parts) > 1:
         counts = np.bincount(resample(rng, evidences, request.draws), minlength=len(parts)).tolist()
-    pieces = []
-    findings: list[Finding] = []
-    for (problem, posterior), count in zip(parts, counts, strict=True):
-        if count:
-            theta = np.resize(posterior.sample.draws, (count, problem.density.size))
-            own: list[Finding] = []
-            if request.textbook:
-                values, own = textbook_draws(problem, posterior.normal, theta, names, rng)
-            else:
-                values = natural_draws(problem, theta, names, rng, request.corrected, advance)
-            pieces.append(values)
-            if count > 0.01 * request.draws:
-                findings += [
-                    f
-                    for f in (*posterior.findings, *own)
-                    if f.message not in [g.message for g in findings]
-                ]
-    if len(pieces) > 1:
-        order = rng.permutation(request.draws)
-        values = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in values}
-    values, findings = without_undefined(values, findings)
+    values, findings = without_undefined(*_pooled_draws(parts, counts, names, request, advance))
     problem, posterior = parts[int(np.argmax(counts))]
     sample = posterior.sample
     attrs = {
@@ -192,6 +170,33 @@ def _approximate(
     }, findings
 
 
+def _pooled_draws(
+    parts: list[tuple[Problem, Posterior]],
+    counts: list[int],
+    names: list[str],
+    request: _Request,
+    advance: Callable[[], None],
+) -> Draws:
+    """Each discrete state's share of the draws, shuffled together."""
+    pieces, rng = [], request.rng
+    findings: dict[str, Finding] = {}
+    for (problem, posterior), count in zip(parts, counts, strict=True):
+        if not count:
+            continue
+        theta = np.resize(posterior.sample.draws, (count, problem.density.size))
+        if request.textbook:
+            values, own = textbook_draws(problem, posterior.normal, theta, names, rng)
+        else:
+            values, own = natural_draws(problem, theta, names, rng, request.corrected, advance), []
+        pieces.append(values)
+        if count > 0.01 * request.draws:
+            findings |= {finding.message: finding for finding in (*posterior.findings, *own)}
+    if len(pieces) > 1:
+        order = rng.permutation(request.draws)
+        values = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in values}
+    return values, list(findings.values())
+
+
 def _posterior_by_state(
     wrapped: Wrapped, whole: Problem, request: _Request, advance: Callable[[], None]
 ) -> list[tuple[Problem, Posterior]]:
@@ -210,49 +215,11 @@ def _posterior_by_state(
             normal = normal_at(state, state.peak(initvals))
             parts.append((state, Posterior(normal, plain(normal, rng, draws), [])))
         else:
-            posterior = _uncorrected(state, initvals, rng, draws)
+            posterior = uncorrected(state, initvals, rng, draws)
             parts.append(
-                (state, _on_natural_scale(state, posterior) if request.textbook else posterior)
+                (state, on_natural_scale(state, posterior) if request.textbook else posterior)
             )
     return parts
-
-
-def _uncorrected(
-    problem: Problem, initvals: Mapping[str, Any] | None, rng: np.random.Generator, draws: int
-) -> Posterior:
-    peak = problem.peak(initvals)
-    if not peak.regular:
-        require_proper(problem, peak)
-        findings = require_maximum(problem, peak)
-        if not peak.kink.any() or peak.flat.size or peak.edge.any():
-            raise ModelError(
-                "There is no normal approximation on this scale. "
-                f"{' '.join(finding.message for finding in findings)} Use `correction='auto'`."
-            )
-    normal = normal_at(problem, peak)
-    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, peak))
-
-
-def _on_natural_scale(problem: Problem, posterior: Posterior) -> Posterior:
-    """With the evidence in natural volume, as the density has no Jacobian."""
-    normal, naturals = posterior.normal, problem.naturals
-    slopes = naturals.slopes((normal.mean,), normal.root.T)
-    # A constrained vector's density is over its leading elements.
-    columns: list[int] = []
-    for name, span in naturals.spans.items():
-        shape = naturals.shapes[name]
-        own = np.arange(span.start, span.stop).reshape(shape)
-        free = problem.density.parameters[name].shape
-        if len(free) == len(shape):
-            columns.extend(own[tuple(map(slice, free))].ravel())
-        else:  # a matrix, given by one triangle
-            lower = np.tril_indices(
-                shape[-1], -1 if free[-1] < shape[-1] * (shape[-1] + 1) // 2 else 0
-            )
-            columns.extend(own[..., *lower].ravel())
-    stretch = np.linalg.slogdet(slopes[:, columns])[1] - normal.log_determinant
-    sample = replace(posterior.sample, log_evidence=normal.log_mass + stretch)
-    return replace(posterior, sample=sample)
 
 
 def _reported_normal(

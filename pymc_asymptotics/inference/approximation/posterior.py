@@ -5,27 +5,30 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.doubts import variables_of
 from pymc_asymptotics.fitting.integration import corrected_target
-from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum, variables_of
+from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
+from pymc_asymptotics.fitting.modes import (
+    all_modes,
+    differing_elements,
+    mode_shares,
+    sampled_density,
+)
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
-from pymc_asymptotics.fitting.starts import mode_seeds
 from pymc_asymptotics.model.charts import Polar, polar_factors
 from pymc_asymptotics.model.density import Density
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.numerics.correction import Sample, correct
-from pymc_asymptotics.numerics.modes import other_peaks
-from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.correction import correct
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.numerics.sample import Sample, plain
 from pymc_asymptotics.numerics.tails import tail_powers
-from pymc_asymptotics.objectives.periodic import OneTurn
 
 MATERIAL = 0.02  # share of the mass from which a mode counts
-SEARCH_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,33 +36,6 @@ class Posterior:
     normal: Normal
     sample: Sample
     findings: list[Finding]
-
-
-def _sampled(problem: Problem, peak: Peak) -> Objective:
-    objective, angles = problem.objective.rough(), problem.density.circular
-    return OneTurn(objective, angles, peak.x) if angles.any() else objective
-
-
-def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> list[Peak]:
-    """The regular maxima that hold any mass worth counting, the heaviest first."""
-    if not peak.regular or not len(peak.x):
-        return [peak]
-    seeds = mode_seeds(problem.density, peak, problem.prior_width, 48)
-    peaks = [peak, *other_peaks(_sampled(problem, peak), peak, problem.space, seeds, seconds)]
-    shares = mode_shares(peaks)
-    return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
-
-
-def mode_shares(peaks: list[Peak]) -> np.ndarray:
-    return softmax([Normal.at_mode(peak.x, peak.root, peak.value).log_mass for peak in peaks])
-
-
-def differing_elements(problem: Problem, a: Peak, b: Peak) -> np.ndarray:
-    """The natural elements in which two modes are clearly apart."""
-    naturals = problem.naturals
-    sd = np.linalg.norm(naturals.slopes((a.x,), a.root.T), axis=0)
-    gap = np.abs(naturals.flat(a.x) - naturals.flat(b.x)) / (sd + 1e-300)
-    return gap > min(2, gap.max() / 2)
 
 
 def approximate(
@@ -86,7 +62,7 @@ def approximate(
     )
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
-    sample = correct(_sampled(problem, peak), modes, rng, draws, advance, peak.regular)
+    sample = correct(sampled_density(problem, peak), modes, rng, draws, advance, peak.regular)
     sample = replace(sample, error=float(np.hypot(sample.error, inner_error)))
     if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
         findings.append(_several_modes(problem, peaks))
@@ -127,7 +103,7 @@ def _several_modes(problem: Problem, peaks: list[Peak]) -> Finding:
         "multimodal",
         variables_of(problem, differing),
         f"The posterior has {len(peaks)} modes, holding about {shares} of its mass, which differ "
-        f"in {listing(list(problem.element_names[differing]))}. The draws cover those, but there "
+        f"in {listing(problem.element_names[differing])}. The draws cover those, but there "
         "may be more, and means across modes say little.",
         "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered "
         "transform or a positive prior removes mirror images.",
@@ -159,3 +135,19 @@ def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
     )
     remedy = "Report quantiles from `pm.sample`, or use a prior with lighter tails."
     return [Finding("non_normal", names, message, remedy)] if names else []
+
+
+def uncorrected(
+    problem: Problem, initvals: Mapping[str, Any] | None, rng: np.random.Generator, draws: int
+) -> Posterior:
+    peak = problem.peak(initvals)
+    if not peak.regular:
+        require_proper(problem, peak)
+        findings = require_maximum(problem, peak)
+        if not peak.kink.any() or peak.flat.size or peak.edge.any():
+            raise ModelError(
+                "There is no normal approximation on this scale. "
+                f"{' '.join(finding.message for finding in findings)} Use `correction='auto'`."
+            )
+    normal = normal_at(problem, peak)
+    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, peak))

@@ -1,14 +1,14 @@
 """Reading draws from a DataTree, and matching their elements with a reference's."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import product
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.display.cells import format_names
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError, warn
+from pymc_asymptotics.model.labels import element_names
 
 SAMPLE_DIMS = ("chain", "draw")
 MIN_DRAWS = 8
@@ -49,8 +49,8 @@ def require_variables(var_names: Sequence[str], available: Collection[str], owne
     """Refuse names that `owner` does not have."""
     if missing := [name for name in var_names if name not in available]:
         raise OptionError(
-            f"var_names has {format_names(missing)}, which {owner} lacks. "
-            f"It has {format_names(available, limit=20)}."
+            f"var_names has {listing(missing)}, which {owner} lacks. "
+            f"It has {listing(available, 20)}."
         )
 
 
@@ -73,7 +73,7 @@ def shared_variables(
     if not shared or (only_ours and only_theirs):
         raise OptionError(
             f"'{method}' and the reference seem to come from different models: only the first has "
-            f"[{format_names(only_ours)}], and only the second [{format_names(only_theirs)}]. "
+            f"[{listing(only_ours)}], and only the second [{listing(only_theirs)}]. "
             "To compare variables that both have, name them in `var_names`."
         )
     return shared
@@ -97,8 +97,8 @@ def align(method: str, array: xr.DataArray, reference: xr.DataArray) -> xr.DataA
         elif dim == reference_dim or not (_is_positional(labels) or _is_positional(wanted)):
             raise OptionError(
                 f"The coords of {array.name} differ: '{method}' has {dim} = "
-                f"{format_names(labels)}, and the reference has {reference_dim} = "
-                f"{format_names(wanted)}. Do they come from the same model?"
+                f"{listing(labels)}, and the reference has {reference_dim} = "
+                f"{listing(wanted)}. Do they come from the same model?"
             )
     return array
 
@@ -117,7 +117,7 @@ def warn_if_data_differ(method: str, tree: xr.DataTree, reference: xr.DataTree) 
     ]:
         warn(
             f"'{method}' and the reference were fitted to different observations of "
-            f"{format_names(differing)}, so their differences are not approximation error alone."
+            f"{listing(differing)}, so their differences are not approximation error alone."
         )
 
 
@@ -129,10 +129,8 @@ def _same_values(first: xr.DataArray, second: xr.DataArray) -> bool:
 
 def element_labels(array: xr.DataArray) -> list[str]:
     """Name each element as ArviZ does, such as ``beta[age]``."""
-    if array.ndim == len(SAMPLE_DIMS):
-        return [str(array.name)]
-    coords = [array.get_index(dim).to_flat_index().astype(str) for dim in array.dims[:-2]]
-    return [f"{array.name}[{', '.join(map(str, labels))}]" for labels in product(*coords)]
+    indexes = [array.get_index(dim).to_flat_index() for dim in array.dims[:-2]]
+    return element_names(str(array.name), indexes)
 
 
 def element_draws(array: xr.DataArray) -> np.ndarray:

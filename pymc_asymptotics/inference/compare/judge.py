@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.display.cells import format_names
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError, warn
 from pymc_asymptotics.inference.compare.agreement import critical_z, measure_errors
 from pymc_asymptotics.inference.compare.alignment import (
@@ -79,9 +79,7 @@ def _effective_draws(tree: xr.DataTree) -> float:
 
 def _finite_rows(errors: pd.DataFrame, finite: pd.Series) -> pd.DataFrame:
     if not finite.all():
-        problem = (
-            f"The reference has NaN or infinite draws of {format_names(errors.label[~finite])}"
-        )
+        problem = f"The reference has NaN or infinite draws of {listing(errors.label[~finite])}"
         if not finite.any():
             raise OptionError(f"{problem}, which leaves nothing to compare.")
         warn(f"{problem}, which the comparison leaves out.")

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.display.cells import MAX_ROWS, format_names, format_number
+from pymc_asymptotics.display.cells import MAX_ROWS
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
 from pymc_asymptotics.display.plots.marginals import plot_marginals
 from pymc_asymptotics.display.plots.pairs import plot_pairs
 from pymc_asymptotics.display.plots.quantiles import plot_quantiles
+from pymc_asymptotics.display.words import format_number, listing
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.inference.compare.agreement import (
@@ -206,7 +207,7 @@ def _sentence(method: str, rows: pd.DataFrame) -> str:
             return f"'{method}' agrees."
         case "disagrees":
             failed = rows[~rows["agrees"]].sort_values("discrepancy", ascending=False)
-            names = format_names(failed.index.get_level_values("variable"), limit=3)
+            names = listing(failed.index.get_level_values("variable"), 4)
             return f"'{method}' disagrees on {names}."
     return (
         f"'{method}' is inconclusive: a mean's Monte Carlo error is {rows['mean_mcse'].max():.2f} "

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_asymptotics.display.cells import format_names
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.approximation.laplace import laplace
@@ -92,7 +92,7 @@ def compare(
         require_variables(names or [], read_posterior(tree, name), f"'{name}'")
     if reference is not None and sample_kwargs:
         raise OptionError(
-            f"With a reference given, pm.sample does not run, so {format_names(sample_kwargs)} "
+            f"With a reference given, pm.sample does not run, so {listing(sample_kwargs)} "
             "would have no effect."
         )
     seconds = {

@@ -9,12 +9,12 @@ import pandas as pd
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
 from pymc_asymptotics.display.progress import progress
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import silenced
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.diagnosis.examination import Examination, check_modules
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.threads import numerical_work
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.sandwich import data_terms
-from pymc_asymptotics.model.labels import listing
 
 type Point = Mapping[str, np.ndarray]
 
@@ -98,14 +98,14 @@ def describe(problem: Problem, a: np.ndarray, b: np.ndarray, differing: np.ndarr
     if near(after, -before).all():
         flip = "signs of {} can flip together" if len(names) > 1 else "sign of {} can flip"
         return Symmetry(
-            f"the {flip.format(listing(list(names)))}",
+            f"the {flip.format(listing(names))}",
             f"Fix one sign: give {names[np.abs(before).argmax()]} a positive prior such as "
             "`pm.HalfNormal`.",
         )
     if traded.sum() >= min(2, len(names)) and not near(after, -before)[traded].all():
-        rest = f", with {listing(list(names[~traded]))} adjusting" * (not traded.all())
+        rest = f", with {listing(names[~traded])} adjusting" * (not traded.all())
         return Symmetry(
-            f"the components in {listing(list(names[traded]))} can swap{rest}",
+            f"the components in {listing(names[traded])} can swap{rest}",
             "Order one of them with `transform=pm.distributions.transforms.ordered` and an "
             "increasing `initval`, or write one as the other plus a positive variable.",
         )

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pymc_asymptotics.fitting.irregular import doubts, limit_of
+from pymc_asymptotics.fitting.doubts import doubts, limit_of
+from pymc_asymptotics.fitting.missing import omitted_sampler
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.curvature import SparseJacobian, TooDenseError
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
-from pymc_asymptotics.inference.approximation.draws import omitted_sampler
 from pymc_asymptotics.numerics.elimination import Elimination, TooMuchFillError
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.objectives.conditional import Mode

@@ -6,19 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_asymptotics.errors import ModelError, OptionError, warn
+from pymc_asymptotics.errors import warn
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.covariance import check_covariance, covariance_root
 from pymc_asymptotics.fitting.incidental import incidental_parameters
-from pymc_asymptotics.fitting.information import expected_information
 from pymc_asymptotics.fitting.integration import method_of
 from pymc_asymptotics.fitting.irregular import require_maximum
-from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.sandwich import score_root
 from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, wrap
 from pymc_asymptotics.inference.estimation.delta import estimates_and_errors
 from pymc_asymptotics.inference.estimation.fit import Fit
-from pymc_asymptotics.model.faults import blaming_size
-from pymc_asymptotics.numerics.peak import Peak, inverse_root
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -89,33 +85,9 @@ def find_mle(
     return _fit(wrapped, wrapped.maximum("likelihood", initvals), covariance, clusters)
 
 
-def check_covariance(covariance: str, clusters: Any, choices: list[str]) -> None:
-    options.one_of("covariance", covariance, choices)
-    if clusters is not None and covariance != "sandwich":
-        raise OptionError("`clusters` only applies with `covariance='sandwich'`.")
-
-
-def covariance_root(problem: Problem, peak: Peak, covariance: str, clusters: Any) -> np.ndarray:
-    """R with R R' the covariance of the unconstrained estimate."""
-    if covariance != "observed" and problem.density.summed:
-        raise ModelError(
-            f"With {problem.density.summed} summed out, only `covariance='observed'` is available. "
-            "Write its rows as a `pm.Mixture` for the others."
-        )
-    if covariance == "sandwich":
-        return peak.root @ score_root(problem, peak.x, peak.root, clusters)
-    if covariance == "expected":
-        information = expected_information(problem, peak.x, peak.root, np.random.default_rng(0))
-        if np.linalg.eigvalsh(information).min(initial=1) < 1e-10:
-            raise ModelError("The expected information is singular. Use `covariance='observed'`.")
-        return peak.root @ inverse_root(information)
-    return peak.root
-
-
 def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
     problem, peak, _ = maximum
-    with blaming_size(problem.snapshot, problem.density.size):
-        findings = require_maximum(problem, peak) + maximum.findings
+    findings = require_maximum(problem, peak) + maximum.findings
     if problem.target == "likelihood":
         findings += incidental_parameters(problem)
     root = covariance_root(problem, peak, covariance, clusters)

@@ -9,10 +9,11 @@ import xarray as xr
 from scipy.special import ndtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.inference.stored import datatree, fit_group
-from pymc_asymptotics.model.labels import element_names, listing
+from pymc_asymptotics.model.labels import element_names
 
 SHOWN_ELEMENTS = 50
 

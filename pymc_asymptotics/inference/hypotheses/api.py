@@ -7,11 +7,9 @@ import pandas as pd
 
 from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.covariance import check_covariance
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
-from pymc_asymptotics.inference.estimation.estimates import check_covariance
-from pymc_asymptotics.inference.hypotheses.bootstrap import (
-    Simulate,
-)
+from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate
 from pymc_asymptotics.inference.hypotheses.calibration import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import warn_of
 from pymc_asymptotics.inference.hypotheses.nested import Nested

@@ -10,10 +10,11 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, bootstrap
-from pymc_asymptotics.inference.hypotheses.local import Local, pseudo_root
+from pymc_asymptotics.inference.hypotheses.local import Local
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
 from pymc_asymptotics.numerics.chibar import ChiBarSquare, cone_weights
+from pymc_asymptotics.numerics.linalg import pseudo_root
 
 
 @dataclass(frozen=True)

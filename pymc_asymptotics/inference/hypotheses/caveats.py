@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak
 
 FEW_GROUPS = 20
@@ -19,6 +19,11 @@ LIFT = "If only a prior sets that limit, lift it with `pma.wrap(model, bounds=..
 def one_sided(names: tuple[str, ...]) -> Finding:
     message = f"The null puts {listing(names)} on the edge of its range, so the test is one-sided."
     return Finding("boundary", names, message, LIFT, {"expected": True})
+
+
+def moving_support(names: tuple[str, ...]) -> Finding:
+    message = f"The support of the data depends on {listing(names)}, so chi-square theory fails."
+    return Finding("nonsmooth", names, message, SIMULATE)
 
 
 def cliffs(problem: Problem, peak: Peak) -> np.ndarray:

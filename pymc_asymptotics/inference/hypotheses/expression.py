@@ -12,11 +12,13 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import HypothesisError, ModelError
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.graph.pattern import dependencies
 from pymc_asymptotics.inference.hypotheses.syntax import Node, Parser, mistake
+from pymc_asymptotics.objectives.equations import Equations
 
 MAX_EQUATIONS = 5000
 FUNCTIONS: dict[str, Any] = {
@@ -263,3 +265,30 @@ def scalar_of(problem: Problem, target: Any) -> tuple[str, Variable]:
             node, f"A profile is of one number, and this has shape {term.shape}. Index it."
         )
     return text.strip(), flatten([term.graph])
+
+
+def require_continuous(problem: Problem) -> None:
+    if problem.state:
+        raise ModelError(
+            f"Tests and profiles need continuous parameters, and {listing(problem.state)} is "
+            "discrete. Fix it with `pm.do`, or compare its states with `pma.laplace`."
+        )
+
+
+def equations_from(problem: Problem, graph: Any) -> Equations:
+    require_continuous(problem)
+    density = problem.density
+    context = problem.context().fixing({density.u: density.latent_start})
+    [size] = context.trace([graph]).outputs[0].shape or (0,)
+    if size > MAX_EQUATIONS:
+        raise HypothesisError(
+            f"The hypothesis is {size:,} equations; the limit is {MAX_EQUATIONS:,}."
+        )
+    return Equations(context, graph, density.theta, _typical_steps(problem))
+
+
+def _typical_steps(problem: Problem) -> np.ndarray:
+    """A prior sd, unless that is so vague that a step of it would saturate the likelihood."""
+    curvature = np.abs(np.diag(problem.objective.hessian(problem.start())))
+    capped = np.fmin(problem.prior_width, 20 / np.sqrt(curvature + 1e-300))
+    return np.where(problem.space.logarithmic | (capped == 0), problem.prior_width, capped)

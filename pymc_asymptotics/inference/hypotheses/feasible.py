@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import qr
 
 from pymc_asymptotics.errors import HypothesisError
-from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.peak import Space
-from pymc_asymptotics.objectives.restricted import Equations, Restriction
+from pymc_asymptotics.numerics.objective import Objective, Space
+from pymc_asymptotics.objectives.equations import Equations
+from pymc_asymptotics.objectives.restricted import Restriction
 
 FAR = 36.0  # in a logarithmic coordinate, the edge to within rounding
 

@@ -6,24 +6,12 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.fitting.doubts import UNCHANGED
 from pymc_asymptotics.fitting.information import exact_information
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.numerics.objective import Slice
-from pymc_asymptotics.numerics.peak import Peak, Space, maximise
+from pymc_asymptotics.numerics.objective import Slice, Space
+from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.objectives.restricted import Restriction
-
-UNCHANGED = 1e-4  # in log-likelihood; an edge is held only near enough to compute
-
-
-def lasting_flat(objective: Any, peak: Peak, space: Space) -> np.ndarray:
-    """The flat directions, less those due to another coordinate being on its edge."""
-    flat = peak.flat
-    if not peak.edge.any() or not flat.size:
-        return flat
-    steps = 0.1 * flat.T / np.abs(flat.T * peak.scale).max(1, keepdims=True)
-    inside = np.where(peak.edge, space.neutral + 1.5 * peak.edge, peak.x)
-    change = np.abs(objective.values(inside + np.array([steps, -steps])) - objective.values(inside))
-    return flat[:, change.max(0) < UNCHANGED / 100]
 
 
 def flat_count(problem: Problem, points: Sequence[np.ndarray], width: np.ndarray) -> int:

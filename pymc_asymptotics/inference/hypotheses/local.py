@@ -8,8 +8,9 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.fitting.information import exact_information, expected_information
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
-from pymc_asymptotics.inference.hypotheses.null import RestrictedFit
-from pymc_asymptotics.objectives.restricted import Equations
+from pymc_asymptotics.inference.hypotheses.restricted_fit import RestrictedFit
+from pymc_asymptotics.numerics.linalg import is_semidefinite, pseudo_root
+from pymc_asymptotics.objectives.equations import Equations
 
 WORTH_SIMULATING = 0.005  # estimated seconds for each simulated data set
 SIMULATED_SCORES = (5000, 20_000)  # the fewest, and the most where they take under a second
@@ -124,7 +125,7 @@ class Local:
         if not self.on_edge.any():
             whiten = (
                 pseudo_root(self.observed)
-                if is_definite(self.observed)
+                if is_semidefinite(self.observed)
                 else np.eye(len(self.score))
             )
             back = np.linalg.pinv(whiten)
@@ -150,7 +151,7 @@ class Local:
         """The matrix, never indefinite, and which kind it is."""
         if kind == "expected" or (kind == "auto" and self.exact is not None):
             return self.expected(rng), "expected"
-        if is_definite(self.observed):
+        if is_semidefinite(self.observed):
             return self.observed, "observed"
         # Unasked, simulation is not worth hundreds of fits of a large set of latents.
         costly = len(self.score) * self.problem.objective.cost.gradient > WORTH_SIMULATING
@@ -161,20 +162,3 @@ class Local:
                 + ("." if self.problem.simulator.obstacle else ", or `information='expected'`.")
             )
         return self.expected(rng), "expected"
-
-
-def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-12))
-    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    return values, vectors / scale[:, None]
-
-
-def is_definite(matrix: np.ndarray) -> bool:
-    """Apart from flat directions."""
-    return bool(np.isfinite(matrix).all() and _spectrum(matrix)[0].min(initial=0) > -1e-11)
-
-
-def pseudo_root(matrix: np.ndarray) -> np.ndarray:
-    """R with R R' a generalised inverse, with a column for each direction that is not flat."""
-    values, vectors = _spectrum(matrix)
-    return vectors[:, values > 1e-11] / np.sqrt(values[values > 1e-11])

@@ -5,30 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.doubts import lasting_flat
 from pymc_asymptotics.fitting.integration import by_quadrature, is_exact
 from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.wrap import Maximum, Wrapped
-from pymc_asymptotics.inference.hypotheses.bootstrap import (
-    Refit,
-    Simulate,
-    ratios,
-    searched,
-    simulated,
-    unrestricted_refit,
-)
+from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, simulated
 from pymc_asymptotics.inference.hypotheses.caveats import SIMULATE
-from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
-from pymc_asymptotics.inference.hypotheses.null import (
-    Null,
-    equations_from,
-    inland,
-    require_continuous,
-)
-from pymc_asymptotics.model.labels import listing
+from pymc_asymptotics.inference.hypotheses.expression import equations_from, require_continuous
+from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.hypotheses.refits import Refit, ratios, searched, unrestricted_refit
 from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
-from pymc_asymptotics.numerics.peak import maximise
+from pymc_asymptotics.numerics.peak import inland, maximise
 from pymc_asymptotics.objectives.quadrature import Quadrature
 
 EDGE = 30.0
@@ -185,7 +175,7 @@ def _same_data(smaller: Wrapped, larger: Wrapped) -> dict[str, str]:
         renaming[name] = name if name in same else same[0]
         del theirs[renaming[name]]
     if theirs:
-        raise HypothesisError(f"Only the larger model observes {listing([*theirs])}.")
+        raise HypothesisError(f"Only the larger model observes {listing(theirs)}.")
     if {
         smaller.snapshot.is_discrete(a) == larger.snapshot.is_discrete(b)
         for a, b in renaming.items()

@@ -1,163 +1,32 @@
-"""A hypothesis in one model on one data set: its restricted fit, and what it removes."""
+"""A hypothesis in one model on one data set: what it removes, and what is irregular about it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pymc_asymptotics.errors import HypothesisError, ModelError, NoMaximumError
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.doubts import lasting_flat
 from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.starts import scattered
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     SIMULATE,
     cliffs,
     few_groups,
+    moving_support,
     nuisance_on_edge,
     one_sided,
 )
-from pymc_asymptotics.inference.hypotheses.expression import MAX_EQUATIONS, equations_of
-from pymc_asymptotics.inference.hypotheses.feasible import (
-    at_working_depth,
-    other_branches,
-    repivoted,
-    restrict,
-)
-from pymc_asymptotics.inference.hypotheses.identification import (
-    absorbed,
-    flat_count,
-    lasting_flat,
-    parked,
-)
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.numerics.newton import Style, climb
-from pymc_asymptotics.numerics.peak import Peak, Space, maximise
-from pymc_asymptotics.objectives.restricted import Curved, Equations, Restriction
-
-
-@dataclass(frozen=True)
-class RestrictedFit:
-    """`peak` is in the restriction's free coordinates, and `x` is the same point in all of them."""
-
-    restriction: Restriction
-    peak: Peak
-    x: np.ndarray
-
-    def everywhere(self, flags: np.ndarray) -> np.ndarray:
-        full = np.zeros(len(self.x), flags.dtype)
-        full[self.restriction.free] = flags
-        return full
-
-
-def require_continuous(problem: Problem) -> None:
-    if problem.state:
-        raise ModelError(
-            f"Tests and profiles need continuous parameters, and {listing([*problem.state])} is "
-            "discrete. Fix it with `pm.do`, or compare its states with `pma.laplace`."
-        )
-
-
-def equations_from(problem: Problem, graph: Any) -> Equations:
-    require_continuous(problem)
-    density = problem.density
-    context = problem.context().fixing({density.u: density.latent_start})
-    [size] = context.trace([graph]).outputs[0].shape or (0,)
-    if size > MAX_EQUATIONS:
-        raise HypothesisError(
-            f"The hypothesis is {size:,} equations; the limit is {MAX_EQUATIONS:,}."
-        )
-    return Equations(context, graph, density.theta, _typical_steps(problem))
-
-
-def _typical_steps(problem: Problem) -> np.ndarray:
-    """A prior sd, unless that is so vague that a step of it would saturate the likelihood."""
-    curvature = np.abs(np.diag(problem.objective.hessian(problem.start())))
-    capped = np.fmin(problem.prior_width, 20 / np.sqrt(curvature + 1e-300))
-    return np.where(problem.space.logarithmic | (capped == 0), problem.prior_width, capped)
-
-
-def inland(peak: Peak, space: Space) -> np.ndarray:
-    """A start near the peak from which an ascent is not stuck on an edge or a plateau."""
-    if peak.outcome != "maximum":
-        return space.neutral
-    return np.where(peak.edge, space.neutral + 1.5 * peak.edge, peak.x)
-
-
-def _approached(problem: Problem, restriction: Restriction) -> Restriction:
-    """Near a curved null's maximum, in short climbs, since no choice of pivots serves it all."""
-    for _ in range(10):
-        objective, free = restriction.on(problem.objective.tracking()), restriction.free
-        if not isinstance(objective, Curved) or not free.any():
-            break
-        start, logarithmic = restriction.origin[free], problem.space.logarithmic[free]
-        top = climb(objective, start, logarithmic, Style(iterations=3))
-        if not np.isfinite(top.value) or objective.parent_hessian is None:
-            break
-        restriction = repivoted(restriction, objective.lift(top.x), objective.parent_hessian)
-        if top.decrement < 1e-2:
-            break
-    return restriction
-
-
-def _possible(problem: Problem, restriction: Restriction) -> Restriction | None:
-    """With an origin at which the data are possible."""
-    usable = at_working_depth(restriction, problem.space, problem.objective)
-    if usable is None or np.isfinite(problem.objective.values(usable.origin)):
-        return usable
-    objective = usable.on(problem.objective)
-    for z in _other_starts(problem, usable, objective) if usable.free.any() else ():
-        if np.isfinite(objective.values(z)):
-            return usable.moved_to(objective.lift(z))
-    return None
-
-
-def _other_starts(
-    problem: Problem, restriction: Restriction, objective: Any
-) -> Iterator[np.ndarray]:
-    free, space = restriction.free, problem.space
-    yield space.neutral[free]
-    yield from scattered(
-        restriction.origin[free], problem.prior_width[free], space.logarithmic[free], objective
-    )
-
-
-def fit_restricted(
-    problem: Problem, restriction: Restriction, persist: bool = True
-) -> RestrictedFit | None:
-    """None if the data are impossible wherever the restriction holds."""
-    if (usable := _possible(problem, restriction)) is None:
-        return None
-    fit = _climbed(problem, _approached(problem, usable), persist)
-    if usable.edge.any():  # the other coordinates decide how near the edge rounding sets in
-        again = at_working_depth(fit.restriction, problem.space, problem.objective)
-        if again and abs(problem.objective.values(again.origin) - fit.peak.value) > 1e-6:
-            return _climbed(problem, again, persist)
-    return fit
-
-
-def _climbed(problem: Problem, usable: Restriction, persist: bool) -> RestrictedFit:
-    objective, free = usable.on(problem.objective.tracking()), usable.free
-    space = problem.space.only(free)
-    # On an edge, vanishing parameters make any peak look doubtful and rounding is the usual cause
-    # of a failure, so retries are made only after one, and only where they are cheap.
-    retries = _other_starts(problem, usable, objective) if persist else None
-    peak = maximise(objective, usable.origin[free], space, None if usable.edge.any() else retries)
-    if usable.edge.any() or peak.flat.size:
-        held = absorbed(problem, usable)[free]
-        peak = parked(objective, peak, space, usable.equations.width[free], held)
-    if (
-        usable.edge.any()
-        and persist
-        and peak.outcome != "maximum"
-        and objective.cost.hessian < 0.005
-    ):
-        peak = maximise(objective, usable.origin[free], space, retries)
-    x = objective.lift(peak.x)
-    return RestrictedFit(usable.moved_to(x), peak, x)
+from pymc_asymptotics.inference.hypotheses.expression import equations_from, equations_of
+from pymc_asymptotics.inference.hypotheses.feasible import other_branches, restrict
+from pymc_asymptotics.inference.hypotheses.identification import absorbed, flat_count
+from pymc_asymptotics.inference.hypotheses.restricted_fit import RestrictedFit, fit_restricted
+from pymc_asymptotics.numerics.peak import Peak, inland, maximise
+from pymc_asymptotics.objectives.equations import Equations
+from pymc_asymptotics.objectives.restricted import Restriction
 
 
 def _merit(fit: RestrictedFit) -> tuple[bool, float]:
@@ -312,10 +181,7 @@ class Null:
             )
             return Finding("nonidentified", names, message, SIMULATE)
         if self._full is not None and (names := density.owners(cliffs(problem, self.full))):
-            message = (
-                f"The support of the data depends on {listing(names)}, so chi-square theory fails."
-            )
-            return Finding("nonsmooth", names, message, SIMULATE)
+            return moving_support(names)
         return None
 
     def findings(self) -> list[Finding]:

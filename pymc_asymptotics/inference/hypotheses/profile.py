@@ -10,6 +10,7 @@ from scipy.special import chdtri
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.doubts import lasting_flat
 from pymc_asymptotics.fitting.incidental import incidental_parameters
 from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
 from pymc_asymptotics.fitting.problem import Problem
@@ -18,26 +19,20 @@ from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate
 from pymc_asymptotics.inference.hypotheses.calibration import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
-    SIMULATE,
     cliffs,
     few_groups,
+    moving_support,
     nuisance_on_edge,
     warn_of,
 )
-from pymc_asymptotics.inference.hypotheses.expression import scalar_of
-from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
-from pymc_asymptotics.inference.hypotheses.null import (
-    equations_from,
-    inland,
-)
+from pymc_asymptotics.inference.hypotheses.expression import equations_from, scalar_of
 from pymc_asymptotics.inference.hypotheses.question import Question
 from pymc_asymptotics.inference.hypotheses.results import Interval, Profile
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe
 from pymc_asymptotics.inference.hypotheses.tracer import HigherGroundError, Tracer
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.numerics.peak import Peak, maximise
+from pymc_asymptotics.numerics.peak import Peak, inland, maximise
 from pymc_asymptotics.numerics.threads import numerical_work
-from pymc_asymptotics.objectives.restricted import Equations
+from pymc_asymptotics.objectives.equations import Equations
 
 
 @numerical_work()
@@ -98,7 +93,11 @@ def profile(
         findings = [f for f in findings if f.kind != "few_groups"] + failures
         tracer, limits = _traced(problem, tracer.peak, equation, cutoff)
     if names := problem.density.owners(walls):
-        findings.append(_support_finding(names, simulated=how.kind in ("auto", "bootstrap")))
+        finding = moving_support(names)
+        if how.kind in ("auto", "bootstrap"):
+            remedy = "The cutoff is simulated instead."
+            finding = replace(finding, remedy=remedy, evidence={"expected": True})
+        findings.append(finding)
     interval = Interval(*map(tracer.scale.value, limits))
     findings += _limit_findings(words, tracer, interval, equation.jacobian(shaken)[0] != 0)
     warn_of(findings)
@@ -130,12 +129,6 @@ def _calibration_point(tracer: Tracer, limits: list[float], walls: np.ndarray) -
         return tracer.scale.value(finite[0])
     possible = np.isfinite(problem.objective.values(peak.x + 1e-4 * np.diag(target.width)))
     return float(target.values(peak.x + np.where(possible, 1e-6, -1e-6) * walls * target.width)[0])
-
-
-def _support_finding(names: tuple[str, ...], simulated: bool) -> Finding:
-    message = f"The support of the data depends on {listing(names)}, so chi-square theory fails."
-    remedy = "The cutoff is simulated instead." if simulated else SIMULATE
-    return Finding("nonsmooth", names, message, remedy, {"expected": simulated})
 
 
 def _limit_findings(

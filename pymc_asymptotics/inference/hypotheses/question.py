@@ -16,19 +16,16 @@ from pymc_asymptotics.fitting.integration import (
 )
 from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.wrap import Wrapped
-from pymc_asymptotics.inference.hypotheses.bootstrap import (
-    Simulate,
-    null_statistics,
-    refits,
-    searched,
-)
+from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, null_statistics
 from pymc_asymptotics.inference.hypotheses.calibration import Calibration, asymptotic, calibrated
 from pymc_asymptotics.inference.hypotheses.caveats import few_groups, one_sided
-from pymc_asymptotics.inference.hypotheses.local import Local, is_definite, pseudo_root
+from pymc_asymptotics.inference.hypotheses.local import Local
 from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.hypotheses.refits import refits, searched
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
 from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
+from pymc_asymptotics.numerics.linalg import is_semidefinite, pseudo_root
 
 
 class Question:
@@ -58,7 +55,7 @@ class Question:
         local = Local(problem, null.fit)
         inner = ~local.on_edge
         information = local.observed[np.ix_(inner, inner)]
-        root = pseudo_root(information) if is_definite(information) else np.eye(inner.sum())
+        root = pseudo_root(information) if is_semidefinite(information) else np.eye(inner.sum())
         shift = integration_shift(problem, local.x, local.basis[:, inner] @ root)
         if np.abs(shift).max() < REPORTED:
             return null, []

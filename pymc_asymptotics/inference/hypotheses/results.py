@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from pymc_asymptotics.display.cells import format_number
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
+from pymc_asymptotics.display.words import format_number
 from pymc_asymptotics.findings import Finding
 
 TITLES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, ModelError
-from pymc_asymptotics.fitting.irregular import doubts, require_maximum
+from pymc_asymptotics.fitting.covariance import covariance_root
+from pymc_asymptotics.fitting.doubts import doubts
+from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.sandwich import score_root
-from pymc_asymptotics.inference.estimation.estimates import covariance_root
 from pymc_asymptotics.inference.hypotheses.caveats import rises_to_cliff
 from pymc_asymptotics.inference.hypotheses.feasible import informative
-from pymc_asymptotics.inference.hypotheses.local import Local, pseudo_root
+from pymc_asymptotics.inference.hypotheses.local import Local
 from pymc_asymptotics.inference.hypotheses.null import Null
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.chibar import NEGLIGIBLE, project
+from pymc_asymptotics.numerics.linalg import pseudo_root
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import logit, softmax
 
 from pymc_asymptotics.display.progress import progress
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -24,7 +25,6 @@ from pymc_asymptotics.inference.studies.quantities import (
     weighted_pool,
 )
 from pymc_asymptotics.inference.studies.subsets import units_of, with_switches
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.importance import Pool
 from pymc_asymptotics.numerics.marginals import from_segments
 from pymc_asymptotics.numerics.peak import Peak
@@ -77,7 +77,7 @@ def normality_path(
     whole.start()  # a density that cannot be evaluated is refused once, not at every size
     if whole.state:
         raise ModelError(
-            f"{listing([*whole.state])} is discrete, so it has no limiting normal. Use `pma.study`."
+            f"{listing(whole.state)} is discrete, so it has no limiting normal. Use `pma.study`."
         )
     names = followed(whole, var_names)
     masked, shapes = with_switches(wrapped)

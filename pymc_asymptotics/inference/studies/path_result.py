@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_asymptotics.display.cells import format_names
 from pymc_asymptotics.display.panel import Displayed, Panel, Status
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.studies.rows import (
     chosen_rows,
@@ -73,7 +73,7 @@ class NormalityPath(Displayed):
         else:
             names = distances.columns[~(distances.loc[largest] < CLOSE)]
             verdict = f"Even at n = {largest:,}, not every marginal is {limit}"
-            verdict += f": see {format_names(names)}." if len(names) else "."
+            verdict += f": see {listing(names)}." if len(names) else "."
         caption, table = furthest(self.table, self.table["distance"], "furthest from normal")
         table = without_blanks(table.drop(columns=["mode", "se"]))
         status: Status = "ok" if close and not self.findings else "caution"

@@ -7,7 +7,8 @@ import numpy as np
 
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.irregular import doubts, limit_of, require_maximum
+from pymc_asymptotics.fitting.doubts import doubts, limit_of
+from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import normal_at, require_proper
 from pymc_asymptotics.graph.pattern import dependencies

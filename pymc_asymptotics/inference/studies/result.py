@@ -11,6 +11,7 @@ from scipy.special import bdtr, chdtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.studies.rows import (
@@ -19,7 +20,6 @@ from pymc_asymptotics.inference.studies.rows import (
     plot_against_n,
     without_blanks,
 )
-from pymc_asymptotics.model.labels import listing
 
 TEST_NAMES = {"lr": "likelihood ratio", "wald": "Wald", "score": "score"}
 COVERAGES = {

@@ -9,11 +9,12 @@ from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, pymc_model, wrap
+from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, wrap
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.bambi import Centring, is_bambi
 from pymc_asymptotics.model.density import Target
+from pymc_asymptotics.model.reading import pymc_model
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.template import Outline, leaf_name, with_replaceable
 from pymc_asymptotics.numerics.peak import Peak
@@ -141,8 +142,7 @@ def _template(pilot: Wrapped, outline: Outline, indices: frozenset[int]) -> Wrap
     }
     with pilot.sampling_model() as model:
         snapshot = Snapshot(with_replaceable(model, outline, sorted(indices)), centred)
-    prior = pilot.potentials.declared
-    return Wrapped(snapshot, pilot.latent, prior, pilot.bounds, pilot.initvals, pilot.backend)
+    return Wrapped(snapshot, **pilot.choices)
 
 
 def _observations(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

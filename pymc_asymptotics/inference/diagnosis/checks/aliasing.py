@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.irregular import variables_of
+from pymc_asymptotics.fitting.doubts import variables_of
+from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.starts import mode_seeds
-from pymc_asymptotics.inference.approximation.posterior import differing_elements, mode_shares
 from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import (
     SEARCH_SECONDS,
@@ -16,7 +17,6 @@ from pymc_asymptotics.inference.diagnosis.examination import (
     NotApplicableError,
 )
 from pymc_asymptotics.inference.diagnosis.symmetry import describe, mirror_images, same_likelihood
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.modes import other_peaks
 from pymc_asymptotics.numerics.peak import Peak, maximise
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.irregular import parameter_doubts, variables_of
+from pymc_asymptotics.fitting.doubts import parameter_doubts, variables_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.sandwich import data_terms, unit_scores
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
-from pymc_asymptotics.model.labels import listing
 
 ORDER = 130
 FEWEST_UNITS = 30

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.irregular import variables_of
-from pymc_asymptotics.inference.approximation.posterior import differing_elements, mode_shares
+from pymc_asymptotics.fitting.doubts import variables_of
+from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
 from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.inference.diagnosis.symmetry import same_likelihood
-from pymc_asymptotics.model.labels import listing
 from pymc_asymptotics.numerics.peak import Peak, maximise
 
 ORDER = 100
@@ -42,7 +42,7 @@ def check(exam: Examination) -> list[Finding]:
         "multimodal",
         variables_of(problem, differing),
         f"The posterior has {len(families)} modes that are not copies of each other, and that "
-        f"differ in {listing(list(problem.element_names[differing]))}: {listing(places)}. One "
+        f"differ in {listing(problem.element_names[differing])}: {listing(places)}. One "
         "normal describes only one of them.",
         "Report the modes apart; `pma.laplace` covers those that it finds. If they come from a "
         "conflict of heavy tails, use a `pm.Normal` prior or likelihood; if from clusters in the "

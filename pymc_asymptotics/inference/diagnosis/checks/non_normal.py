@@ -4,12 +4,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.approximation.posterior import approximate
 from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.model.labels import listing
 
 ORDER = 120
 TAIL = 0.025
@@ -39,7 +39,7 @@ def check(exam: Examination) -> list[Finding]:
     finding = Finding(
         "non_normal",
         names,
-        f"The posterior of {listing(list(dict.fromkeys(labels[bad])))} is skewed or heavy-tailed "
+        f"The posterior of {listing(dict.fromkeys(labels[bad]))} is skewed or heavy-tailed "
         f"on PyMC's unconstrained scale: a tail that the normal approximation gives {TAIL:.1%} "
         f"holds {TAIL * ratios[worst]:.1%}."
         + f" The approximation is fine for {listing(fine)}." * bool(fine)
@@ -93,4 +93,4 @@ def _better_scale(problem: Problem, draws: np.ndarray, coordinate: int) -> str:
         return ""
     label = problem.element_names[problem.naturals.spans[name]][element]
     best = max(fit, key=fit.__getitem__)
-    return f" Of the {listing(list(fit))} scales, {label} is closest to normal on the {best} one."
+    return f" Of the {listing(fit)} scales, {label} is closest to normal on the {best} one."

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.doubts import lasting_flat
 from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.sandwich import data_terms
@@ -15,7 +16,6 @@ from pymc_asymptotics.inference.diagnosis.examination import (
     NotApplicableError,
     NotRunError,
 )
-from pymc_asymptotics.inference.hypotheses.identification import lasting_flat
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.probes import best_across
 

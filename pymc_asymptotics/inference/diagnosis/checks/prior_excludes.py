@@ -5,15 +5,14 @@ from contextlib import suppress
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.discrete import state_heights
-from pymc_asymptotics.fitting.irregular import parameter_doubts
+from pymc_asymptotics.fitting.doubts import parameter_doubts
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis.evidence import between, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.inference.hypotheses.null import inland
-from pymc_asymptotics.model.labels import listing
-from pymc_asymptotics.numerics.peak import maximise
+from pymc_asymptotics.numerics.peak import inland, maximise
 
 ORDER = 40
 CLEARLY = 4.5  # in log-likelihood: three standard errors

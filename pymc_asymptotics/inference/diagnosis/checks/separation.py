@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import towards_edge
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.model.labels import listing
 
 ORDER = 50
 

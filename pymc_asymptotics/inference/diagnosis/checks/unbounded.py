@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count, up_the_spike
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.model.labels import listing
 
 ORDER = 30
 MOST_PARAMETERS = 60  # for trying every scale against every location

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, point_count, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
-from pymc_asymptotics.model.labels import listing
 
 ORDER = 110
 EXPLAINING = (

@@ -1,0 +1,74 @@
+"""A first-order correction of the normal approximation, from a few gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
+from pymc_asymptotics.numerics.sample import Sample
+
+
+def shifted(
+    objective: Objective,
+    normal: Normal,
+    rng: np.random.Generator,
+    draws: int,
+    tolerance: float,
+    recentred: bool = False,
+) -> Sample | None:
+    """Move and stretch the normal by first-order theory, if the target is close enough for that.
+
+    With r the log-ratio of target to normal, Stein's identity makes E[grad r] the shift of the
+    mean and E[z grad r'] the change in covariance. What is left of grad r bounds the error.
+    """
+    size = objective.size
+    margins = normal.root / normal.sd[:, None]
+    z = np.zeros((0, size))
+    even: list[np.ndarray] = []
+    odd: list[np.ndarray] = []
+    ratios: list[float] = []
+    while len(z) < 400:
+        # Orthogonal directions of a fixed length make the mean exact for a cubic.
+        pairs = min(size, 16) if len(z) else min(size, 6)
+        frames = [
+            np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))
+        ]
+        new = np.vstack(frames) * np.sqrt(size + 1)
+        values, gradients = objective.gradients(normal.place(np.array([new, -new])))
+        if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
+            return None
+        ahead, behind = gradients @ normal.root + [new, -new]
+        z = np.vstack([z, new])
+        even.extend((ahead + behind) / 2 * size / (size + 1))
+        odd.extend((ahead - behind) / 2)
+        ratios.extend(values.mean(0) + (size + 1) / 2)
+        shifts = np.array(even) @ margins.T
+        spread = np.sqrt(
+            np.square(shifts - shifts.mean(0)).mean(0) + np.square(odd @ margins.T).mean(0)
+        )
+        largest = np.abs(shifts.mean(0)).max()
+        skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(
+            len(z)
+        )
+        if largest > 0.25 and spread.max() < 2 * tolerance and not recentred:
+            # Many slight skews add up to a long shift. Measuring again from there verifies it.
+            moved = replace(normal, mean=normal.place(np.mean(even, 0)))
+            return shifted(objective, moved, rng, draws, tolerance, recentred=True)
+        if spread.max() > (2 if recentred else 6) * tolerance:
+            return None
+        if largest > 0.25 or skew.max() > 4 * tolerance:
+            return None
+        noise = 2 * spread.max() / np.sqrt(len(z))
+        if noise < tolerance and len(z) >= min(size, 12):
+            break
+    error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
+    if error > 1.5 * tolerance:
+        return None
+    shift = np.mean(even, 0)
+    stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2
+    stretch = stretch if size <= len(z) / 2 else np.ones(size)
+    points = normal.place(shift) + balanced_normal(rng, draws, size) @ normal.root.T * stretch
+    top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
+    cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
+    return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
