@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import pymc_asymptotics as pma
 
@@ -107,3 +107,30 @@ def test_too_many_states_are_refused(make, reason):
         pm.Normal("y", make(), observed=np.zeros(200))
     with pytest.raises(pma.ModelError, match=rf"{reason}.*pm\.Mixture"):
         pma.laplace(model, **DRAWING)
+
+
+@pytest.mark.filterwarnings("ignore:Data in", "error::pymc_asymptotics.AsymptoticsWarning")
+def test_missing_discrete_values_are_summed_out_beside_latents_and_discrete_parameters():
+    rng = np.random.default_rng(0)
+    group, x = np.arange(40) % 8, rng.binomial(1, 0.5, 40)
+    y = 0.8 * x + 2 * (np.arange(40) >= 20) + rng.normal(0, 1, 8)[group] + rng.normal(0, 0.7, 40)
+    with pm.Model():
+        p, b, tau, s = pm.Beta("p", 1, 1), pm.Normal("b"), pm.HalfNormal("tau"), pm.HalfNormal("s")
+        late = np.arange(40) >= pm.DiscreteUniform("change", 19, 21)
+        filled = pm.Bernoulli("x", p, observed=np.ma.array(x, mask=np.arange(40) < 3))
+        effects = pm.Normal("u", 0, tau, shape=8)
+        pm.Normal("y", b * filled + 2 * late + effects[group], s, observed=y)
+        fit = pma.find_mle()
+        assert pma.diagnose(progressbar=False).checks["integration_error"] == "passed"
+
+    def log_likelihood(p, b, tau, s):
+        covariance = tau**2 * (group[:, None] == group) + s**2 * np.eye(40)
+        xs = np.array([[*state, *x[3:]] for state in np.ndindex(2, 2, 2)])
+        residuals = y - b * xs - 2 * (np.arange(40) >= fit.estimate["change"].item())
+        terms = stats.multivariate_normal(cov=covariance).logpdf(residuals)
+        return special.logsumexp(terms + stats.bernoulli.logpmf(xs, p).sum(1))
+
+    found = [fit.estimate[name].item() for name in ("p", "b", "tau", "s")]
+    best = optimize.minimize(lambda v: -log_likelihood(*v), found, method="Nelder-Mead")
+    assert fit.logp == pytest.approx(-best.fun, abs=1e-5)
+    assert found == pytest.approx(best.x, abs=2e-3)

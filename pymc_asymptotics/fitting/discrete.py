@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
-from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.integration import refined
+from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.numerics.ascent import ascend_together
-from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.objectives.summed import Summed
 
 
@@ -53,11 +54,37 @@ def leading_states(
     return [problem.given(*(each[index] for each in states)) for index in kept]
 
 
-def summed_out(
+def best_state(
     problem: Problem, states: Sequence[np.ndarray], initvals: Mapping[str, Any] | None
-) -> tuple[Problem, Peak]:
-    """The fit with all discrete variables summed over, at their most likely state given it."""
-    summed = Summed(problem.objective, states)
-    peak = problem.variant(summed).peak(initvals)
-    best = summed.by_state(peak.x).argmax()
-    return problem.given(*(each[best] for each in states)).variant(summed), peak
+) -> Maximum:
+    """The maximum over the discrete parameters too, with discrete latents summed out."""
+    if not problem.density.summed:
+        fits = [(s, s.peak(initvals)) for s in leading_states(problem, states, initvals, 0.5)[:8]]
+        return refined(*max(fits, key=lambda fit: round(fit[1].value, 7)))
+    heights = state_heights(problem, states, initvals)
+    pairs = zip(problem.state, states, strict=True)
+    kept = [x.reshape(len(x), -1) for name, x in pairs if name not in problem.density.summed]
+    values = np.hstack([np.zeros((len(heights), 1)), *kept])
+    group = np.unique(values, axis=0, return_inverse=True)[1]
+    totals = np.array([logsumexp(heights[group == k]) for k in range(group.max() + 1)])
+    leading = [k for k in np.argsort(-totals)[:8] if not totals[k] < totals.max() - 2]
+    maxima = (
+        _summed_out(problem, [x[group == k] for x in states], heights[group == k], initvals)
+        for k in leading
+    )
+    return max(maxima, key=lambda maximum: maximum.peak.value)
+
+
+def _summed_out(
+    problem: Problem,
+    states: Sequence[np.ndarray],
+    heights: np.ndarray,
+    initvals: Mapping[str, Any] | None,
+) -> Maximum:
+    """The highest state decides how latents are integrated; the likeliest is the one reported."""
+    first = problem.given(*(each[heights.argmax()] for each in states))
+    first, _, findings = refined(first, first.peak(initvals))
+    summed = Summed(first.objective, states)
+    peak = first.variant(summed).peak(initvals)
+    best = first.given(*(each[summed.by_state(peak.x).argmax()] for each in states))
+    return Maximum(best.variant(Summed(best.objective, states)), peak, findings)

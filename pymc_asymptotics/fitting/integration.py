@@ -5,13 +5,12 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.doubts import variables_of
-from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
 from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.quadrature import NODES, Quadrature
 from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
-from pymc_asymptotics.objectives.summed import Summed
 
 REPORTED = 0.25  # standard errors
 SETTLED = 2e-4  # standard errors by which more nodes may still move a fit
@@ -26,6 +25,8 @@ def is_exact(problem: Problem) -> bool:
 
 
 def method_of(problem: Problem) -> str:
+    if problem.density.summed and problem.density.latents:
+        return "enumeration and an integral at each state"
     if isinstance(problem.objective, Quadrature):
         return "adaptive quadrature"
     if not problem.density.latents:
@@ -69,35 +70,20 @@ def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.n
     return np.nan_to_num(slope @ slopes / (np.linalg.norm(slopes, axis=0) + 1e-300))
 
 
-def refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]]:
+def refined(problem: Problem, peak: Peak) -> Maximum:
     """The fit by quadrature if Laplace's error matters and can be removed; else the finding."""
-    if problem.density.summed and not isinstance(problem.objective, Summed):
-        return *_refined(problem, peak)[:2], [_filled_in(problem.density.summed)]
-    return _refined(problem, peak)
-
-
-def _filled_in(names: list[str]) -> Finding:
-    return Finding(
-        "integration_error",
-        tuple(names),
-        f"Beside other discrete or latent variables, {listing(names)} cannot be summed out. It "
-        "was set to its most likely state, so the fit treats it as known.",
-        "Use `pma.laplace`, which sums over it, or write its rows as a `pm.Mixture`.",
-    )
-
-
-def _refined(problem: Problem, peak: Peak) -> tuple[Problem, Peak, list[Finding]]:
     if is_exact(problem):
-        return problem, peak, []
+        return Maximum(problem, peak, [])
     # With nothing to estimate, the integral itself is the answer.
     if not len(peak.x) and (better := by_quadrature(problem, peak)):
-        return better, better.peak(), []
+        return Maximum(better, better.peak(), [])
     shift = integration_shift(problem, peak.x, peak.root)
     if peak.outcome == "maximum" and np.abs(shift).max(initial=0) < REPORTED:
-        return problem, peak, []
+        return Maximum(problem, peak, [])
     if better := _fitted_by_quadrature(problem, peak):
-        return better, better.peak(), []
-    return problem, peak, [rough_integral(problem, shift)] if peak.outcome == "maximum" else []
+        return Maximum(better, better.peak(), [])
+    findings = [rough_integral(problem, shift)] if peak.outcome == "maximum" else []
+    return Maximum(problem, peak, findings)
 
 
 def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:

@@ -4,13 +4,14 @@ import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.starts import (
     feasible_start,
     given_start,
@@ -270,3 +271,11 @@ class Problem:
                 break
             peak = found
         return peak
+
+
+class Maximum(NamedTuple):
+    """`problem` is at the best discrete state, and uses quadrature if that was needed."""
+
+    problem: Problem
+    peak: Peak
+    findings: list[Finding]

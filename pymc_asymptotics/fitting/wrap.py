@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -14,11 +14,9 @@ import xarray as xr
 from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
-from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.discrete import leading_states, summed_out
-from pymc_asymptotics.fitting.integration import refined
-from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
+from pymc_asymptotics.fitting.discrete import best_state
+from pymc_asymptotics.fitting.problem import Maximum, NotIntegrableError, Problem
 from pymc_asymptotics.fitting.starts import natural_start
 from pymc_asymptotics.graph.program import Backend
 from pymc_asymptotics.model import charts
@@ -31,17 +29,8 @@ from pymc_asymptotics.model.reading import snapshot_of
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.states import enumerate_states
 from pymc_asymptotics.model.structure import Structure
-from pymc_asymptotics.numerics.peak import Peak
 
 MAX_PARAMETERS = 5000
-
-
-class Maximum(NamedTuple):
-    """`problem` is at the best discrete state, and uses quadrature if that was needed."""
-
-    problem: Problem
-    peak: Peak
-    findings: list[Finding]
 
 
 class Wrapped(Displayed):
@@ -181,14 +170,7 @@ class Wrapped(Displayed):
         checked = target == "likelihood" and not assuming_likelihood
         problem = self.likelihood() if checked else self.problem(target)
 
-        def find() -> Maximum:
-            density = problem.density
-            if density.summed and density.summed == density.discrete and not density.latents:
-                return Maximum(*summed_out(problem, self.states, initvals), [])
-            states = leading_states(problem, self.states, initvals, 0.5)[:8]
-            fits = [(state, state.peak(initvals)) for state in states]
-            return Maximum(*refined(*max(fits, key=lambda fit: round(fit[1].value, 7))))
-
+        find = partial(best_state, problem, self.states, initvals)
         return find() if initvals is not None else self.kept(("maximum", target), find)
 
     def likelihood(self) -> Problem:

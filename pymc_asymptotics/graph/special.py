@@ -22,7 +22,7 @@ def log1mexp(x: Any) -> Any:
 
 
 def trigamma(x: Any) -> Any:
-    if np.size(x) < 64 or np.min(x) <= 0:
+    if np.size(x) < 64 or (x < 0).any():
         return special.zeta(2, x)
     shift = 9  # the asymptotic series is good to rounding from here on
     total = sum(1 / np.square(x + k) for k in range(shift))

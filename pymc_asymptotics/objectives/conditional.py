@@ -16,6 +16,7 @@ from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.numerics.elimination import Elimination, Factor
 from pymc_asymptotics.numerics.segments import Summer
 
+BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
 FEW_PROBES = 3  # with no more entries in a row, the Hessian is probed without cutting
 
 type Data = Sequence[np.ndarray]
@@ -83,6 +84,31 @@ class Trace:
         for k in self.involved:
             result[:, k] = (run(self.probes, np.eye(result.shape[1])[k])[1] * own).sum((1, 2))
         return result
+
+
+def _only(arrays: Data, rows: np.ndarray) -> list[np.ndarray]:
+    """Some points of a batch; an array of length one is shared by them all."""
+    return [x[rows] if len(x) > 1 else x for x in arrays]
+
+
+def _backtracked(
+    evaluate: Callable[..., list[np.ndarray]],
+    u: np.ndarray,
+    value: np.ndarray,
+    step: np.ndarray,
+    length: np.ndarray,
+) -> list[np.ndarray]:
+    """The results at `u + length * step`, with `length` cut in place where that would descend."""
+    trial = evaluate(u + length[:, None] * step)
+    for attempt, cut in enumerate(BACKTRACKING):
+        if not (worse := (length > 0) & ~(trial[0] > value - 1e-9 - 1e-12 * np.abs(value))).any():
+            break
+        length[worse] *= cut
+        trial = trial if attempt else [np.array(x) for x in trial]
+        again = evaluate(u[worse] + length[worse, None] * step[worse], worse)
+        for whole, part in zip(trial, again, strict=True):
+            whole[worse] = part
+    return trial
 
 
 class Conditional:
@@ -172,8 +198,9 @@ class Conditional:
         probing = [x[:, None] for x in (*data, theta)]
         run = self.inner.given(*probing)
 
-        def evaluate(u: np.ndarray) -> list[np.ndarray]:
-            value, slope, products = run(u[:, None], self.vectors)
+        def evaluate(u: np.ndarray, rows: np.ndarray | None = None) -> list[np.ndarray]:
+            own = run if rows is None else self.inner.given(*_only(probing, rows))
+            value, slope, products = own(u[:, None], self.vectors)
             usable = np.isfinite(value[:, 0] + slope[:, 0].sum(-1))
             return [np.where(usable, value[:, 0], -np.inf), slope[:, 0], products]
 
@@ -181,6 +208,7 @@ class Conditional:
         value, slope, products = evaluate(u)
         side, pairs = self._side([*probing, u[:, None]])
         live, previous = np.isfinite(value), np.full(len(u), np.inf)
+        length, gain = np.ones(len(u)), np.zeros(len(u))
         for iteration in range(100):
             if not (iteration and self.gaussian):
                 middle = self.curvature.entries(products)
@@ -199,22 +227,18 @@ class Conditional:
             # A few slow points should not keep the whole batch iterating.
             waste = (~live).sum() * self.seconds
             if 2 * live.sum() < len(u) and waste > self.overhead and decrement[live].max() > 1e-2:
-                own = [x[live] if len(x) > 1 else x for x in data]
-                u[live] = self.solve(own, theta[live], [u[live]], tolerance).u
+                u[live] = self.solve(_only(data, live), theta[live], [u[live]], tolerance).u
                 (value, slope, products), live = evaluate(u), np.zeros(len(u), bool)
                 continue
-            previous, length = decrement, live.astype(float)
+            # Newton's method descends an exponential wall one e-fold a step, so go faster there.
+            steep = (decrement > 100) & (decrement < 0.45 * previous) & (gain > 0.6 * previous)
+            length = live * np.where(steep, 2 * length, np.minimum(100 * length + (length == 0), 1))
+            previous = decrement
             step[~live] = 0
-            for _ in range(30):
-                trial = evaluate(u + length[:, None] * step)
-                worse = live & ~(trial[0] > value - 1e-9 - 1e-12 * np.abs(value))
-                if not worse.any():
-                    break
-                length[worse] *= 0.3
-            else:
-                live &= ~worse
-                length[worse] = 0
-                trial = evaluate(u + length[:, None] * step)
+            trial = _backtracked(evaluate, u, value, step, length)
+            # A short step that gains nothing has met a wall or rounding noise, as will the next.
+            gain = trial[0] - value
+            live &= (length > 0.02) | (gain > 1e-4 + 1e-9 * np.abs(value))
             u, (value, slope, products) = u + length[:, None] * step, trial
         value = np.where(decrement < 1e-3, value, -np.inf)
         return Mode(data, theta, u, value, slope, middle, side, pairs, curvature, factor)

@@ -134,16 +134,17 @@ class Marginal:
         if self._tracking:
             self.anchor = here.anchor
         here = here._with(tolerance=CLOSE)
-        hessian = -np.diag((0.1 * np.maximum(np.abs(x), 1)) ** -2) if near is None else near
+        assumed = -np.diag((0.1 * np.maximum(np.abs(x), 1)) ** -2) if near is None else near
         for _ in range(4):  # again if the scale that was assumed proves far too wide
-            assumed = hessian
             hessian = hessian_from_gradients(
                 lambda x: here.gradients(x)[1], x, assumed, self.logarithmic, 1e-3
             )
             if not np.isfinite(hessian).all():
-                hessian = 1e4 * assumed
+                assumed = 1e4 * assumed
             elif np.all(
                 np.abs(np.diag(hessian)) < 1e3 * np.abs(np.diag(assumed)) + self.logarithmic
             ):
                 break
+            else:
+                assumed = hessian
         return hessian

@@ -24,6 +24,14 @@ class Summed:
         each, count = self.parent.cost, len(self.states[0])
         return replace(each, value=count * each.value, hessian=6 * self.size * count * each.value)
 
+    @property
+    def conditional(self) -> Any:
+        return self.parent.conditional
+
+    def mode(self, x: np.ndarray) -> Any:
+        """Of any continuous latents, at the parent's own state."""
+        return self.parent.mode(x)
+
     def tracking(self) -> "Summed":
         return self
 

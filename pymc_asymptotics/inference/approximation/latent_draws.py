@@ -72,7 +72,9 @@ def draw_latents(
 
 
 def _skew(marginal: Marginal, mode: Mode, corrected: bool) -> np.ndarray:
-    return marginal.conditional.skew(mode) if corrected else np.zeros(mode.u.shape)
+    """Zero where third derivatives overflow, which they do long before the density."""
+    skew = marginal.conditional.skew(mode) if corrected else np.zeros(mode.u.shape)
+    return np.where(np.isfinite(skew), skew, 0)
 
 
 def _bend(conditional: Conditional, mode: Mode, z: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.discrete import leading_states
 from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.modes import all_modes
-from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.wrap import Maximum, Wrapped
+from pymc_asymptotics.fitting.problem import Maximum, Problem
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis import checks
 from pymc_asymptotics.numerics.peak import Peak
 

@@ -12,7 +12,8 @@ from pymc_asymptotics.fitting.covariance import check_covariance, covariance_roo
 from pymc_asymptotics.fitting.incidental import incidental_parameters
 from pymc_asymptotics.fitting.integration import method_of
 from pymc_asymptotics.fitting.irregular import require_maximum
-from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, wrap
+from pymc_asymptotics.fitting.problem import Maximum
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.estimation.delta import estimates_and_errors
 from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.numerics.threads import numerical_work

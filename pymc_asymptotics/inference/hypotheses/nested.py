@@ -11,7 +11,8 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.doubts import lasting_flat
 from pymc_asymptotics.fitting.integration import by_quadrature, is_exact
 from pymc_asymptotics.fitting.irregular import require_maximum
-from pymc_asymptotics.fitting.wrap import Maximum, Wrapped
+from pymc_asymptotics.fitting.problem import Maximum
+from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, simulated
 from pymc_asymptotics.inference.hypotheses.caveats import SIMULATE
 from pymc_asymptotics.inference.hypotheses.expression import equations_from, require_continuous

@@ -8,8 +8,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import AsymptoticsError
-from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.wrap import Maximum, Wrapped, wrap
+from pymc_asymptotics.fitting.problem import Maximum, Problem
+from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.graph.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.bambi import Centring, is_bambi
