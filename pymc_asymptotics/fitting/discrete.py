@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_asymptotics.fitting.integration import refined
+from pymc_asymptotics.fitting.modes import highest
 from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.numerics.ascent import ascend_together
 from pymc_asymptotics.objectives.summed import Summed
@@ -59,7 +60,8 @@ def best_state(
 ) -> Maximum:
     """The maximum over the discrete parameters too, with discrete latents summed out."""
     if not problem.density.summed:
-        fits = [(s, s.peak(initvals)) for s in leading_states(problem, states, initvals, 0.5)[:8]]
+        tried = [highest(s, initvals) for s in leading_states(problem, states, initvals, 0.5)[:8]]
+        fits = [(state, state.peak(initvals)) for state in tried]
         return refined(*max(fits, key=lambda fit: round(fit[1].value, 7)))
     heights = state_heights(problem, states, initvals)
     pairs = zip(problem.state, states, strict=True)

@@ -7,6 +7,7 @@ from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.combinations import identified
 from pymc_asymptotics.fitting.doubts import limit_of, parameter_doubts, variables_of
+from pymc_asymptotics.fitting.incidental import incidental_parameters
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.model.faults import too_few_rows
 from pymc_asymptotics.numerics.peak import Peak
@@ -40,8 +41,11 @@ def require_maximum(problem: Problem, peak: Peak) -> list[Finding]:
     """The peak's findings; an error if they mean that there is no maximum."""
     findings = peak_findings(problem, peak)
     if fatal := [f for f in findings if f.kind in ("separation", "unbounded", "no_convergence")]:
-        message = " ".join([*map(str, fatal), too_few_rows(problem.density)])
-        raise NoMaximumError(message.strip(), findings)
+        causes, incidental = list(map(str, fatal)), incidental_parameters(problem)
+        if incidental:
+            causes = [f"The {NAMES[problem.target]} has no maximum.", *map(str, incidental)]
+        message = " ".join([*causes, too_few_rows(problem.density)])
+        raise NoMaximumError(message.strip(), findings + incidental)
     return findings
 
 

@@ -1,5 +1,8 @@
 """A posterior's modes, and how its mass divides among them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from scipy.special import softmax
 
@@ -12,6 +15,7 @@ from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.objectives.periodic import OneTurn
 
 SEARCH_SECONDS = 0.05
+QUICK = 2e-4  # estimated seconds a gradient, up to which a point estimate is worth a search
 
 
 def sampled_density(problem: Problem, peak: Peak) -> Objective:
@@ -30,6 +34,23 @@ def all_modes(problem: Problem, peak: Peak, seconds: float = SEARCH_SECONDS) -> 
     ]
     shares = mode_shares(peaks)
     return [peaks[i] for i in np.argsort(-shares.round(6), kind="stable") if shares[i] > 1e-3]
+
+
+def highest(problem: Problem, initvals: Mapping[str, Any] | None) -> Problem:
+    """The problem, started again if a quick search finds a clearly better maximum.
+
+    It must hold more mass as well, or a mixture would trade its maximum for a near spike.
+    """
+    peak, cost = problem.peak(initvals), problem.objective.cost
+    if initvals is not None or problem.is_guided or not (peak.regular and len(peak.x)):
+        return problem
+    if cost.gradient + cost.call / 10 > QUICK:
+        return problem
+    seeds = mode_seeds(problem.density, peak, problem.prior_width, 36)
+    others = other_peaks(problem.objective, peak, problem.space, seeds, SEARCH_SECONDS)
+    peaks = [peak, *(other for other in others if other.value > peak.value + 0.1)]
+    best = peaks[mode_shares(peaks).argmax()]
+    return problem if best is peak else problem.variant(problem.objective, best)
 
 
 def mode_shares(peaks: list[Peak]) -> np.ndarray:

@@ -12,12 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.starts import (
-    feasible_start,
-    given_start,
-    higher_along_axes,
-    scattered,
-)
+from pymc_asymptotics.fitting.starts import feasible_start, given_start, higher_point, scattered
 from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.curvature import TooDenseError
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
@@ -245,6 +240,11 @@ class Problem:
             raise NotIntegrableError([*self.density.latents], "their density has no maximum")
         return found
 
+    @property
+    def is_guided(self) -> bool:
+        """Whether the user or an earlier fit has said which maximum is meant."""
+        return self.initvals is not None or self._start is not None
+
     def other_starts(self, start: np.ndarray) -> Iterator[np.ndarray]:
         yield from scattered(start, self.prior_width, self.space.logarithmic, self.objective)
 
@@ -263,10 +263,8 @@ class Problem:
         start = self.start(initvals, objective)
         near = self._near if start is self._start else None
         peak = maximise(objective, start, self.space, self.other_starts(start), near)
-        for _ in range(
-            3 if initvals is None and self.initvals is None and self._start is None else 0
-        ):
-            higher = higher_along_axes(objective, peak, start, lambda: self.prior_width)
+        for _ in range(3 if initvals is None and not self.is_guided else 0):
+            higher = higher_point(objective, peak, start, lambda: self.prior_width)
             if higher is None or not (found := maximise(objective, higher, self.space)).isolated:
                 break
             peak = found

@@ -126,10 +126,10 @@ def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> n
     return np.array([*mixed, *random[len(seeds) :]])
 
 
-def higher_along_axes(
+def higher_point(
     objective: Objective, peak: Peak, start: np.ndarray, width: Callable[[], np.ndarray]
 ) -> np.ndarray | None:
-    """The best point above the peak with one coordinate moved across its prior, if that is cheap.
+    """The best point above the peak, with one coordinate or all moved across the prior, if cheap.
 
     A frequency or a threshold has a narrow true maximum among many shallow ones.
     """
@@ -139,5 +139,7 @@ def higher_along_axes(
         return None
     places = start + np.multiply.outer(ndtri((np.arange(count) + 0.5) / count), 1.3 * width())
     points = np.where(np.eye(size, dtype=bool), places[:, None], peak.x).reshape(-1, size)
+    anywhere = np.random.default_rng(0).permuted(places, axis=0)
+    points = np.vstack([points, anywhere])
     values = objective.values(points)
     return points[values.argmax()] if values.max() > peak.value + 1e-3 else None

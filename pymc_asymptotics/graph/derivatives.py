@@ -33,7 +33,10 @@ def _require_whole_pullbacks(cost: Variable, wrt: Sequence[Variable]) -> None:
         node = output.owner
         if node is None or len(node.outputs) == 1:
             continue
-        if getattr(node.op, "core_op", node.op).__module__.startswith("pytensor."):
+        core = getattr(node.op, "core_op", node.op)
+        if type(core).__name__ == "Eigh" and output.index and set(wrt) & set(ancestors([output])):
+            raise NoDerivativeError("eigenvectors have none where eigenvalues repeat")
+        if core.__module__.startswith("pytensor."):
             continue
         if not getattr(output.type, "dtype", "").startswith("float"):
             continue

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.errors import ModelError
@@ -14,6 +15,8 @@ from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.snapshot import typed_like
+
+INITIAL = {"AutoRegressive": 2, "EulerMaruyama": 0}  # where `init_dist` is among the inputs
 
 
 class Simulator:
@@ -65,8 +68,20 @@ class Simulator:
             snapshot.free[n]: typed_like(x, snapshot.free[n])
             for n, x in zip(names, values, strict=True)
         }
-        graphs = rebuild(list(snapshot.observed.values()), held)
+        graphs = rebuild(list(snapshot.observed.values()), held | self._first_values())
         return snapshot.sampler({density.theta: density.start}, graphs)
+
+    def _first_values(self) -> dict[Variable, Variable]:
+        """A series keeps its start, which a diffuse `init_dist` would put far from the data."""
+        snapshot, kept = self.snapshot, {}
+        for name, rv in snapshot.observed.items():
+            if (position := INITIAL.get(snapshot.family(name))) is None:
+                continue
+            start, y = rv.owner.inputs[position], snapshot.values[name]
+            if set(snapshot.free.values()).isdisjoint(ancestors([start])):
+                first = y[..., : rv.owner.op.ar_order] if position else y[..., 0]
+                kept[start] = start.type.filter_variable(first.astype(start.dtype))
+        return kept
 
     def __call__(self, x: np.ndarray, rng: np.random.Generator, count: int) -> list[np.ndarray]:
         """`count` values of each observed variable, along a first axis."""

@@ -17,6 +17,7 @@ from pymc_asymptotics.numerics.probes import (
     best_across,
     curved_escape,
     is_pointed,
+    past_inflection,
     rounding_noise,
     scan_edges,
     scan_treads,
@@ -116,7 +117,12 @@ def _preferred(new: Peak, old: Peak) -> bool:
 
 
 def _settle(
-    objective: Objective, x: np.ndarray, space: Space, style: Style, near: np.ndarray | None
+    objective: Objective,
+    x: np.ndarray,
+    space: Space,
+    style: Style,
+    near: np.ndarray | None,
+    escapes: int = 2,
 ) -> tuple[Peak, bool]:
     """Climb, hold what reaches an edge or a kink, and examine the rest; and any doubt."""
     size, steepest, doubted = len(x), np.zeros(len(x)), False
@@ -161,6 +167,9 @@ def _settle(
     else:
         return _failure("stalled", x, top.value, np.zeros(size)), doubted
     inner = _examine(part, top, space.only(free))
+    if escapes and (higher := past_inflection(part, inner.x, inner.flat, inner.root)) is not None:
+        x[free] = higher
+        return _settle(objective, x, space, style, None, escapes - 1)
     x[free] = inner.x
     lift, hessian = np.eye(size), np.zeros((size, size))
     hessian[np.ix_(free, free)] = inner.hessian

@@ -114,6 +114,24 @@ def curved_escape(objective: Objective, top: Climb, space: Space) -> np.ndarray 
     return None
 
 
+def past_inflection(
+    objective: Objective, x: np.ndarray, flat: np.ndarray, root: np.ndarray
+) -> np.ndarray | None:
+    """A higher point along a direction with no curvature, as a skew-normal has at zero skewness."""
+    if not 0 < flat.shape[1] <= 2 or objective.cost.hessian > 0.02:
+        return None
+    value = objective.values(x)
+    for way in flat.T:
+        # As far as the straight line takes to fall, which it never does along a straight ridge.
+        steps = np.outer(np.geomspace(0.1, 1e3, 13), way)
+        for side in (steps, -steps):
+            if (fallen := objective.values(x + side) < value - 1).any():
+                point, height = best_across(objective, x + side[fallen.argmax()], root)
+                if height > value + VISIBLE:
+                    return point
+    return None
+
+
 def rounding_noise(objective: Objective, x: np.ndarray, logarithmic: np.ndarray) -> float:
     """How much the function jitters here; far out on a log scale, cancellation can swamp it."""
     values = objective.values(x + np.outer(1e-8 * np.arange(8), logarithmic))

@@ -5,8 +5,11 @@ import numpy as np
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.newton import Climb
 from pymc_asymptotics.numerics.objective import Objective, Slice
+from pymc_asymptotics.numerics.walls import ascend_to_walls
 
 NUDGE = 1e-6  # in widths
+SIMPLEX_SIZE = 30  # beyond which a search without derivatives does not converge
+SIMPLEX_SECONDS = 5.0  # estimated work
 
 
 def climb_rough(objective: Objective, top: Climb) -> tuple[np.ndarray, np.ndarray] | None:
@@ -19,13 +22,31 @@ def climb_rough(objective: Objective, top: Climb) -> tuple[np.ndarray, np.ndarra
     ):
         return None
     scaled, z = Slice(objective, top.x, np.diag(width)), np.zeros(len(width))
+    allowance = int(SIMPLEX_SECONDS / (objective.cost.value + objective.cost.call))
     for _ in range(6):
-        z = _bisecting_bfgs(scaled, z)
-        if np.isinf(_around(scaled, z, 1e-4)).any():
-            z = _simplex_search(scaled, z)
+        z, on_walls = _along_walls(scaled, z)
+        z = z if on_walls else _bisecting_bfgs(scaled, z)
+        if not on_walls and np.isinf(_around(scaled, z, 1e-4)).any():
+            if len(z) > SIMPLEX_SIZE or allowance <= 0:
+                break
+            z, spent = _simplex_search(scaled, z, max(allowance, 50 * len(z)))
+            allowance -= spent
         if max(_around(scaled, z, size).max() for size in (1e-2, 1e-4)) < 1e-7:
             return scaled.lift(z), _rough_coordinates(objective, scaled.lift(z), width, 30 * NUDGE)
     return None
+
+
+def _along_walls(objective: Objective, z: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The maximum, if the walls in its way are each at a fixed value of one coordinate."""
+    ahead = z + np.diag(np.sign(objective.gradients(z)[1]))
+    for reach in (1e-2, 10):
+        if (walled := np.isinf(objective.values(z + reach * (ahead - z)))).any():
+            [end], _, [found] = ascend_to_walls(
+                lambda z, _: objective.gradients(z), z[None], walled
+            )
+            if found:
+                return end, True
+    return z, False
 
 
 def _around(objective: Objective, z: np.ndarray, size: float) -> np.ndarray:
@@ -73,10 +94,11 @@ def _bisecting_bfgs(objective: Objective, z: np.ndarray) -> np.ndarray:
     return z
 
 
-def _simplex_search(objective: Objective, z: np.ndarray) -> np.ndarray:
+def _simplex_search(objective: Objective, z: np.ndarray, most: int) -> tuple[np.ndarray, int]:
     from scipy.optimize import minimize
 
     corners = z + np.vstack([np.zeros(len(z)), np.eye(len(z))]) * 0.5
     options = {"initial_simplex": corners, "xatol": 1e-8, "fatol": 1e-10, "adaptive": len(z) > 2}
-    options["maxfev"] = 1500 * len(z)
-    return minimize(lambda z: -objective.values(z), z, method="Nelder-Mead", options=options).x
+    options["maxfev"] = min(1500 * len(z), most)
+    found = minimize(lambda z: -objective.values(z), z, method="Nelder-Mead", options=options)
+    return found.x, found.nfev

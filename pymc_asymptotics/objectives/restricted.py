@@ -8,6 +8,8 @@ from pymc_asymptotics.numerics.linalg import solve
 from pymc_asymptotics.numerics.objective import Objective, Slice
 from pymc_asymptotics.objectives.equations import Equations
 
+LIFT_SECONDS = 0.02  # to solve for the pivots, at a point where that is hard
+
 
 @dataclass(frozen=True)
 class Restriction:
@@ -56,7 +58,7 @@ class Curved:
 
     def __init__(self, restriction: Restriction, flat: Slice) -> None:
         self.restriction, self.flat, self.parent = restriction, flat, flat.parent
-        self.size, self.cost = flat.size, flat.cost
+        self.size, self.cost = flat.size, replace(flat.cost, call=flat.cost.call + LIFT_SECONDS)
         self.parent_hessian: np.ndarray | None = None  # at the last point that had one taken
 
     def over(self, parent: Objective) -> "Curved":

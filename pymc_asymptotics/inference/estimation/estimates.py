@@ -89,8 +89,7 @@ def find_mle(
 def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
     problem, peak, _ = maximum
     findings = require_maximum(problem, peak) + maximum.findings
-    if problem.target == "likelihood":
-        findings += incidental_parameters(problem)
+    findings += incidental_parameters(problem)
     root = covariance_root(problem, peak, covariance, clusters)
     quantities, labels = problem.quantities, problem.snapshot.labels
     estimate, se = estimates_and_errors(problem, peak, root)

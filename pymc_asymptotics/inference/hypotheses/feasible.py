@@ -95,11 +95,11 @@ def _runaway(
 
 
 def _inside(
-    equations: Equations, x: np.ndarray, metric: np.ndarray, space: Space
+    equations: Equations, x: np.ndarray, metric: np.ndarray, space: Space, attempts: int = 4
 ) -> np.ndarray | None:
     """A solution off the edges; a singular one only if no other is found."""
     rng, singular = np.random.default_rng(0), None
-    for attempt in range(4):  # a ratio or a product has no slope at a start of zero
+    for attempt in range(attempts):  # a ratio or a product has no slope at a start of zero
         start = x + metric @ rng.standard_normal(metric.shape[1]) * attempt
         found, rested = _descend(equations, start, metric, space)
         if _runaway(equations, start, found, metric, space):
@@ -228,22 +228,31 @@ def repivoted(restriction: Restriction, x: np.ndarray, hessian: np.ndarray) -> R
 
 
 def other_branches(restriction: Restriction, space: Space) -> Iterator[Restriction]:
-    """Separate pieces of a null such as `a * b = 1`, sought from mirror images of the origin."""
+    """Other pieces of a null: the mirror image of `a * b = 1`, the other axis of `a * b = 0`."""
     equations, origin = restriction.equations, restriction.origin
-    metric = np.diag(equations.width)[:, ~restriction.pinned]
+    metric = np.diag(equations.width * ~restriction.pinned)
     signed = ~space.logarithmic & ~restriction.pinned
+    shaken = origin + 0.1 * metric @ np.cos(np.arange(len(origin)))
+    if np.array_equal(equations.jacobian(origin), equations.jacobian(shaken)):
+        return
 
     def signs(x: np.ndarray) -> bytes:
-        return (equations.jacobian(x)[:, signed] > 0).tobytes()
+        slopes = _unit_rows(equations.jacobian(x) * equations.width)[:, signed]
+        return np.sign(np.nan_to_num(slopes).round(9)).astype(int).tobytes()
+
+    def searches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        involved = np.flatnonzero(equations.jacobian(shaken).any(0) & signed)
+        for flips in itertools.islice(itertools.product((-1, 1), repeat=len(involved)), 8):
+            start = origin.copy()
+            start[involved] *= np.array(flips, int)
+            if signs(start) not in seen:
+                yield start, metric
+        for solved in itertools.islice(itertools.combinations(involved, equations.count), 12):
+            yield shaken, metric[:, solved]
 
     seen = {signs(origin)}
-    involved = np.flatnonzero(equations.jacobian(origin).any(0) & signed)
-    for flips in itertools.islice(itertools.product((-1, 1), repeat=len(involved)), 8):
-        start = origin.copy()
-        start[involved] *= np.array(flips, int)
-        if signs(start) in seen:
-            continue
-        found = _inside(equations, start, metric, space)
+    for start, ways in searches():
+        found = _inside(equations, start, ways, space, attempts=1 if start is shaken else 4)
         if found is not None and signs(found) not in seen and not _is_singular(equations, found):
             seen.add(signs(found))
             yield repivoted(restriction, found, np.zeros((len(found),) * 2))

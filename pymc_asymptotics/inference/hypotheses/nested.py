@@ -148,7 +148,9 @@ class Nested:
     def _refits(self) -> tuple[Refit, Refit]:
         (small, peak, _), (large, top, _) = self.smaller, self.larger
         root = peak.root if peak.regular else None
-        smaller = Refit(small, inland(peak, small.space)[None], small.space, root=root)
+        smaller = Refit(
+            small, inland(peak, small.space)[None], small.space, root=root, kink=peak.kink
+        )
         matched, missing = self._matched
         loose = missing if self.irregularity else None
         guess = matched if self.irregularity else inland(top, large.space)

@@ -29,8 +29,13 @@ from pymc_asymptotics.objectives.equations import Equations
 from pymc_asymptotics.objectives.restricted import Restriction
 
 
-def _merit(fit: RestrictedFit) -> tuple[bool, float]:
-    return fit.peak.outcome in ("maximum", "escapes"), fit.peak.value
+class NoRestrictedMaximumError(NoMaximumError, HypothesisError):
+    """It is the hypothesis that leaves the likelihood without a maximum."""
+
+
+def _merit(fit: RestrictedFit) -> float:
+    """A stalled ascent that got clearly higher shows that a finished one is not the maximum."""
+    return fit.peak.value - {"stalled": 0.1, "unbounded": np.inf}.get(fit.peak.outcome, 0)
 
 
 class Null:
@@ -73,12 +78,12 @@ class Null:
         fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
         fit = max(filter(None, fits), key=_merit, default=None)
         if fit is not None and fit.restriction.edge.any() and not self._holds(fit):
-            raise NoMaximumError(
+            raise NoRestrictedMaximumError(
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "
                 "space. Test the scale that goes to zero there instead."
             )
         if fit is not None and fit.peak.outcome in ("stalled", "unbounded"):
-            raise NoMaximumError(
+            raise NoRestrictedMaximumError(
                 f"The likelihood has no maximum that could be reached where {self.words}. Pass "
                 "`initvals=` to `pma.wrap`, and see what `pma.diagnose` says."
             )

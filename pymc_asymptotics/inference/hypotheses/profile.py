@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
+from pymc_asymptotics.display.words import format_number
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -100,8 +101,15 @@ def profile(
         findings.append(finding)
     interval = Interval(*map(tracer.scale.value, limits))
     findings += _limit_findings(words, tracer, interval, equation.jacobian(shaken)[0] != 0)
-    warn_of(findings)
     curve = tracer.curve(limits)
+    if others := tracer.accepts_beyond(limits, cutoff):
+        message = (
+            f"The values of {words} that the data allow are not one interval: "
+            f"{format_number(others[0])}, outside this one, is not rejected either."
+        )
+        remedy = "See `.plot()`, and test other values with `pma.lr_test`."
+        findings.append(Finding("non_normal", (), message, remedy))
+    warn_of(findings)
     return Profile(
         words, interval, tracer.estimate, tracer.se, curve, cutoff, ci_prob, tuple(findings)
     )

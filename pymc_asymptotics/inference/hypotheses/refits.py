@@ -13,6 +13,7 @@ from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.objective import Space
 from pymc_asymptotics.numerics.peak import Peak, inland, maximise
+from pymc_asymptotics.numerics.walls import ascend_to_walls
 
 type Data = dict[str, np.ndarray]
 SEARCH_STARTS = 8
@@ -27,6 +28,7 @@ class Refit:
     space: Space
     narrow: Callable[[Any], Any] = lambda objective: objective
     root: np.ndarray | None = None
+    kink: np.ndarray | None = None
 
     def maxima(self, data: Data) -> np.ndarray:
         """All in one batch where that converges, the rest one by one; NaN where neither does."""
@@ -46,9 +48,11 @@ class Refit:
             values, slopes = on(rows // starts).gradients(origins[rows] + z @ root.T)
             return values, slopes @ root
 
-        _, values, converged = ascend_together(
-            gradients, np.zeros((count * starts, size)), 120, 2.0, 1e-8
-        )
+        z = np.zeros((count * starts, size))
+        if self.kink is not None and self.kink.any():
+            _, values, converged = ascend_to_walls(gradients, z, self.kink)
+        else:
+            _, values, converged = ascend_together(gradients, z, 120, 2.0, 1e-8)
         best = np.where(converged, values, -np.inf).reshape(count, starts).max(1)
         for row in np.flatnonzero(np.isinf(best)):
             objective = on(row)
@@ -70,7 +74,7 @@ def unrestricted_refit(
     start = np.where(far, space.neutral + np.sign(x - space.neutral), x)
     if loose is None:
         root = full.root if full.regular and not far.any() else None
-        return Refit(problem, start[None], space, root=root)
+        return Refit(problem, start[None], space, root=root, kink=full.kink)
     rng, spread = np.random.default_rng(0), np.linspace(-1.6, 1.6, SEARCH_STARTS)
     noise = np.column_stack([rng.permutation(spread) for _ in x])
     # The real data's own fit began at the model's start, so every replicate's does too.
@@ -85,7 +89,8 @@ def refits(null: Null) -> tuple[Refit, Refit]:
     assert fit is not None
     space = problem.space.only(fit.restriction.free)
     root = fit.peak.root if fit.peak.regular else None
-    smaller = Refit(problem, inland(fit.peak, space)[None], space, fit.restriction.on, root)
+    starts = inland(fit.peak, space)[None]
+    smaller = Refit(problem, starts, space, fit.restriction.on, root, fit.peak.kink)
     loose = None
     if null.vanishing:
         moved = problem.objective.values(fit.x + np.diag(problem.prior_width))

@@ -17,6 +17,7 @@ from pymc_asymptotics.inference.hypotheses.local import Local
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.numerics.chibar import NEGLIGIBLE, project
 from pymc_asymptotics.numerics.linalg import pseudo_root
+from pymc_asymptotics.numerics.peak import inland
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,10 @@ def _wald(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
     written = informative(null.equations, null.restriction.origin)  # redundant ones included
     slopes, jacobian = written.jacobian(peak.x), equations.jacobian(peak.x)
     found = doubts(problem, peak, written.values, lambda d: d @ slopes.T)
+    leaning = written.jacobian(inland(peak, problem.space))[:, peak.edge != 0] != 0
     undefined = ~np.isfinite(equations.values(peak.x) + jacobian.sum(1))
     for flags, reason in (
-        (found.on_edge, "its estimate is on the edge of the parameter space"),
+        (found.on_edge | leaning.any(), "its estimate is on the edge of the parameter space"),
         (found.not_identified, "it is not estimable: the likelihood is flat along it"),
         (found.on_kink, "the likelihood has a kink in it"),
         (undefined, "it is undefined at the estimate"),
@@ -144,6 +146,12 @@ def _score(null: Null, recipe: Recipe, rng: np.random.Generator) -> Statistic:
         kind = "expected"
     information, kind = local.information(kind, rng)
     root = pseudo_root(information)
+    rank = root.shape[1] - local.fit.peak.root.shape[1]
+    if null.persist and not local.on_edge.any() and local.kept.all() and rank < null.df:
+        raise ModelError(
+            f"The information is singular where {null.words}, so the score is zero whatever the "
+            "data. Use `pma.lr_test`."
+        )
     step = root @ (local.score @ root)  # one scoring step from the restricted fit
     value = float(local.score @ step)
     if recipe.robust:

@@ -13,6 +13,7 @@ from pymc_asymptotics.numerics.peak import Peak, inland
 from pymc_asymptotics.objectives.equations import Equations
 
 NEAR_EDGE = 21.0  # on the log scale: closer than this to an edge is the edge
+MOST_RETREATS = 24
 CURVE_POINTS = 8  # on each side, beyond those that the search visits
 
 
@@ -118,7 +119,8 @@ class Tracer:
                 inner = self.centre if side * (inner - self.centre) < 0 else inner
             if inner != outer:
                 return self._root(inner, outer, height)
-        for _ in range(40):
+        retreats = 0
+        for _ in range(40 + MOST_RETREATS):
             outer = inner + side * step
             if bounded and side * (outer - self.inland) > NEAR_EDGE:
                 outer = self.inland + side * NEAR_EDGE
@@ -130,6 +132,9 @@ class Tracer:
                 break
             if there >= cutoff:
                 return self._root(inner, outer, height)
+            if retreats < MOST_RETREATS and self._leaps(inner, outer):
+                step, retreats = step / 3, retreats + 1
+                continue
             if (
                 bounded
                 and depth > 4
@@ -141,6 +146,19 @@ class Tracer:
             step *= 0.5 if there > cutoff / 2 and inner == self.centre else 2
             inner, step = outer, min(step, 4) if bounded else step
         return side * np.inf
+
+    def _leaps(self, inner: float, outer: float) -> bool:
+        """Whether two fits are joined around the other way, as a ratio's are through infinity."""
+        if not (inner in self.starts and outer in self.starts) or self.at_end:
+            return False
+        ends = self.starts[inner], self.starts[outer]
+        a, b, middle = self.target.values(np.array([*ends, np.mean(ends, 0)]))[:, 0]
+        return bool(not min(a, b) <= middle <= max(a, b))
+
+    def accepts_beyond(self, limits: list[float], cutoff: float) -> list[float]:
+        """Values outside the interval that were tried, and are not rejected either."""
+        outside = [t for t in self.deviances if not limits[0] <= t <= limits[1]]
+        return [self.scale.value(t) for t in outside if self.deviances[t] < 0.98 * cutoff]
 
     def _root(self, inner: float, outer: float, height: float) -> float:
         from scipy.optimize import brentq

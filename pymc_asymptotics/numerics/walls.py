@@ -1,0 +1,39 @@
+"""Many ascents that each end against a wall of zero density, as a threshold does on its data."""
+
+import numpy as np
+
+from pymc_asymptotics.numerics.ascent import RowGradients, ascend_together
+
+
+def ascend_to_walls(
+    gradients: RowGradients, z: np.ndarray, walled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """End points, values, and which are maxima: those whose walls do not move with the rest."""
+    z, rows = z.copy(), np.arange(len(z))
+    sides = np.sign(gradients(z, rows)[1]) * walled
+    ways = [sides * (np.arange(len(walled)) == j) for j in np.flatnonzero(walled)]
+    for way in ways:
+        z += _distance(gradients, z, way)[:, None] * way
+
+    def along_walls(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = gradients(z, rows)
+        return values, np.where(walled, 0, slopes)
+
+    z, values, found = ascend_together(along_walls, z, 120, 2.0, 1e-8)
+    found &= (np.sign(gradients(z, rows)[1]) == sides)[:, walled].all(1)
+    for way in ways:
+        found &= np.isinf(gradients(z + 1e-5 * way, rows)[0])
+    # A slanted wall gives way when another coordinate moves, and then there is higher ground.
+    for step in np.vstack([np.eye(len(walled))[~walled], -np.eye(len(walled))[~walled]]):
+        found &= np.isfinite(gradients(z + 1e-2 * step, rows)[0])
+    return z, values, found
+
+
+def _distance(gradients: RowGradients, z: np.ndarray, way: np.ndarray) -> np.ndarray:
+    """To just short of the wall, by bisection."""
+    low, high, rows = np.zeros(len(z)), np.full(len(z), 256.0), np.arange(len(z))
+    for _ in range(38):
+        middle = (low + high) / 2
+        inside = np.isfinite(gradients(z + middle[:, None] * way, rows)[0])
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    return low
