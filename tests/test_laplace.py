@@ -173,3 +173,29 @@ def test_many_slight_skews_add_up_to_a_long_shift():
     draws = idata["posterior"]["b"].values[0]
     assert np.abs((draws.mean(0) - mean) / sd).max() < 0.05
     assert draws.std(0) == approx(sd, rel=0.03)
+
+
+@pytest.mark.filterwarnings("error::pymc_asymptotics.AsymptoticsWarning")
+def test_latents_that_are_far_from_normal_are_sampled_with_the_parameters():
+    """Empty cells of a Dirichlet have long tails, which a correction at the mode cannot see."""
+    rng = np.random.default_rng(1)
+    y = rng.multinomial(30, rng.dirichlet(np.full(6, 0.3), 15))
+    with pm.Model():
+        p = pm.Dirichlet("p", np.ones(6) * pm.Exponential("a", 1), shape=(15, 6))
+        pm.Multinomial("y", 30, p, observed=y)
+        idata = pma.laplace(random_seed=0, progressbar=False)
+    a = np.arange(0.01, 2, 0.002)
+    heights = stats.dirichlet_multinomial.logpmf(y, a[:, None, None] * np.ones(6), 30).sum(1) - a
+    weights = special.softmax(heights)
+    mean, sd = weights @ a, np.sqrt(np.cov(a, aweights=weights, ddof=0))
+    assert idata.posterior["a"].mean() == pytest.approx(mean, abs=0.12 * sd)
+    evidence = special.logsumexp(heights) + np.log(0.002)
+    assert idata["fit"]["log_evidence"] == pytest.approx(evidence, abs=0.3)
+
+
+@pytest.mark.filterwarnings("error::pymc_asymptotics.AsymptoticsWarning")
+def test_an_angle_is_not_said_to_have_infinite_variance():
+    with pm.Model():
+        pm.VonMises("y", pm.VonMises("mu", 0, 0.1), 1, observed=[3.0, -2.9, 2.5, 2.8, -3.1, 2.2])
+        mu = pma.laplace(random_seed=0, progressbar=False).posterior["mu"]
+    assert np.abs(np.angle(np.exp(1j * mu).mean())) == pytest.approx(2.85, abs=0.1)

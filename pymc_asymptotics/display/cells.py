@@ -1,17 +1,15 @@
 """Tables as short grids of strings, for both renderers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from pymc_asymptotics.display.words import DIGITS, format_number
+from pymc_asymptotics.display.words import DIGITS, digits_to_tell_apart, format_number
 
 MAX_ROWS = 30
 ROWS_AT_EACH_END = 10
-MAX_DIGITS = 10
 GAP = "..."
 INTERVAL_COLUMNS = ("estimate", "lower", "upper")
 
@@ -45,18 +43,9 @@ def _format_rows(table: pd.DataFrame) -> list[list[str]]:
     rows, ends = [], table.columns.isin(INTERVAL_COLUMNS)
     for label, *values in table.itertuples(name=None):
         labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
-        fine = _digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
+        fine = digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
         rows.append([*map(str, labels), *map(_format_cell, values, np.where(ends, fine, DIGITS))])
     return rows
-
-
-def _digits_to_tell_apart(numbers: Sequence[float]) -> int:
-    """Keep a narrow interval far from zero from printing as one number twice."""
-
-    def distinct(digits: int) -> int:
-        return len({format_number(number, digits) for number in numbers})
-
-    return max(range(DIGITS, MAX_DIGITS + 1), key=distinct)
 
 
 def _format_cell(value: object, digits: int) -> str:

@@ -1,6 +1,6 @@
 """Numbers and names as they appear in sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -24,3 +24,15 @@ def listing(names: Iterable[object], most: int = 6) -> str:
     if len(words) > most:
         words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+MAX_DIGITS = 10
+
+
+def digits_to_tell_apart(numbers: Sequence[float]) -> int:
+    """Keep close numbers far from zero from printing as one number twice."""
+
+    def distinct(digits: int) -> int:
+        return len({format_number(number, digits) for number in numbers})
+
+    return max(range(DIGITS, MAX_DIGITS + 1), key=distinct)

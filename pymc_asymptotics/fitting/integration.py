@@ -1,5 +1,7 @@
 """The error of integrating the latents out by Laplace's method: measuring it and removing it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
@@ -9,11 +11,11 @@ from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
 from pymc_asymptotics.objectives.marginal import Marginal
-from pymc_asymptotics.objectives.quadrature import NODES, Quadrature
+from pymc_asymptotics.objectives.quadrature import NODES, Precision, Quadrature
 from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
 
 REPORTED = 0.25  # standard errors
-SETTLED = 2e-4  # standard errors by which more nodes may still move a fit
+FOR_FITS, FOR_DRAWS, FOR_CHECKS = Precision(2e-4), Precision(4e-3, 5e-5), Precision(0.1)
 # Estimated seconds for a first look at the remainder, and for mapping one that is not slight.
 GLANCE, SURVEY = 0.06, 0.6
 MAPPED = 16  # the fewest points from which the remainder's shape is worth fitting
@@ -34,23 +36,25 @@ def method_of(problem: Problem) -> str:
     return "an exact Gaussian integral" if is_exact(problem) else "Laplace's method"
 
 
-def by_quadrature(problem: Problem, near: Peak | None) -> Problem | None:
+def by_quadrature(
+    problem: Problem, near: Peak | None, precision: Precision = FOR_FITS
+) -> Problem | None:
     if problem.blocks.largest not in NODES:
         return None
     if near is None or not near.regular:
         return problem.variant(Quadrature(problem.objective, problem.blocks), near)
-    rule, _ = Quadrature.settled(problem.objective, problem.blocks, near.x, near.root, SETTLED)
+    rule, _ = Quadrature.settled(problem.objective, problem.blocks, near.x, near.root, precision)
     return problem.variant(rule, near)
 
 
-def _fitted_by_quadrature(problem: Problem, near: Peak) -> Problem | None:
+def _fitted_by_quadrature(problem: Problem, near: Peak, precision: Precision) -> Problem | None:
     """The fit moves towards larger scales, where the integral may need more nodes."""
-    first = by_quadrature(problem, near)
+    first = by_quadrature(problem, near, precision)
     if first is None or not first.peak().regular:
         return first
     if np.linalg.norm(Normal(first.peak().x, first.peak().root).whiten(near.x)) < 1:
         return first
-    again = by_quadrature(problem, first.peak())
+    again = by_quadrature(problem, first.peak(), precision)
     return again if again and again.objective.order > first.objective.order else first
 
 
@@ -59,7 +63,7 @@ def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.n
     if not root.size:
         return np.zeros(len(problem.element_names))
     if problem.blocks.largest in NODES:
-        exact = Quadrature.settled(problem.objective, problem.blocks, x, root, 0.1)[1]
+        exact = Quadrature.settled(problem.objective, problem.blocks, x, root, FOR_CHECKS)[1]
         slope = exact - problem.objective.gradients(x)[1] @ root
     else:
         samples = int(np.clip(0.05 / (8 * problem.objective.conditional.seconds), 18, 600))
@@ -80,7 +84,7 @@ def refined(problem: Problem, peak: Peak) -> Maximum:
     shift = integration_shift(problem, peak.x, peak.root)
     if peak.outcome == "maximum" and np.abs(shift).max(initial=0) < REPORTED:
         return Maximum(problem, peak, [])
-    if better := _fitted_by_quadrature(problem, peak):
+    if better := _fitted_by_quadrature(problem, peak, FOR_FITS):
         return Maximum(better, better.peak(), [])
     findings = [rough_integral(problem, shift)] if peak.outcome == "maximum" else []
     return Maximum(problem, peak, findings)
@@ -100,24 +104,33 @@ def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:
     )
 
 
+class Corrected(NamedTuple):
+    """`error` is what is left, and `strain` how far Laplace's method was off, both in sds."""
+
+    problem: Problem
+    peak: Peak
+    error: float = 0.0
+    strain: float = 0.0
+
+
 def corrected_target(
     problem: Problem, peak: Peak, normal: Normal, rng: np.random.Generator
-) -> tuple[Problem, Peak, float]:
-    """A problem whose objective is the true marginal posterior, its mode, and the error left."""
+) -> Corrected:
+    """A problem whose objective is the true marginal posterior, and its mode."""
     if is_exact(problem):
-        return problem, peak, 0.0
-    if better := _fitted_by_quadrature(problem, peak):
-        return better, better.peak(), 0.0
+        return Corrected(problem, peak)
+    if better := _fitted_by_quadrature(problem, peak, FOR_DRAWS):
+        return Corrected(better, better.peak(), strain=float(better.objective.exhausted))
     marginal, start = problem.objective, normal
     seconds, moves = GLANCE, 3
     for _ in range(5):
         remainder = _survey(marginal, normal, rng, seconds, moves)
         if not len(remainder.points):
-            return problem, peak, np.inf
+            return Corrected(problem, peak, np.inf, np.inf)
         tilted = problem.variant(Tilted(marginal, normal, remainder), peak)
         peak, surveyed = tilted.peak(), normal
         if not peak.regular:
-            return tilted, peak, float(np.abs(remainder.slope).max())
+            return Corrected(tilted, peak, *[float(np.abs(remainder.slope).max())] * 2)
         normal = Normal.at_mode(peak.x, peak.root, peak.value)
         step = np.linalg.norm(surveyed.whiten(peak.x))
         size = np.sqrt(np.square(remainder.slopes).mean(0)).max(initial=0)
@@ -132,7 +145,7 @@ def corrected_target(
     # From a single point the remainder's curvature is unknown; it grows with the slope.
     unseen = 0.05 * np.linalg.norm(start.whiten(peak.x)) * (len(remainder.points) == 1)
     error = np.hypot(noise, unseen + 0.1 * step)
-    return tilted, peak, float(error)
+    return Corrected(tilted, peak, float(error), float(size))
 
 
 def _affordable_points(marginal: Marginal, seconds: float) -> float:

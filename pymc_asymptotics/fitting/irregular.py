@@ -188,12 +188,15 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
             strict=True,
         )
     ]
-    pole = ", or a prior has a pole there" * (problem.target != "likelihood")
+    cause = "the model can fit some observations exactly"
+    if problem.target != "likelihood":
+        ordinary = np.where(way, problem.space.neutral, peak.x)
+        near, nearer = problem.prior.values(ordinary + np.outer([9, 10], np.sign(way)))
+        cause = "the prior's density has a pole there" if nearer > near + 0.01 else cause
     return Finding(
         "unbounded",
         variables_of(problem, moving),
-        f"The {what} grows without limit as {listing(ways) or 'a scale goes to 0'}: the model can "
-        f"fit some observations exactly{pole}.",
+        f"The {what} grows without limit as {listing(ways) or 'a scale goes to 0'}: {cause}.",
         "Share one scale among groups or components, or use `pma.laplace` with a prior that "
         "vanishes at that edge, such as `pm.LogNormal` or `pm.Beta(2, 2)`.",
         {"point": peak.x, "direction": way},

@@ -23,7 +23,7 @@ from pymc_asymptotics.numerics.skewness import shifted
 from pymc_asymptotics.numerics.tempering import temper
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
-AFFORDABLE = 8.0
+SLOW, AFFORDABLE = 1.5, 8.0
 SCOUTED = 20  # dimensions up to which random directions can find a long tail
 
 
@@ -34,8 +34,12 @@ def correct(
     draws: int,
     advance: Callable[[], None] = lambda: None,
     smooth: bool = True,
+    otherwise: Callable[[], Sample | None] = lambda: None,
 ) -> Sample:
-    """`smooth` says that the first normal comes from the exact curvature at a regular mode."""
+    """`smooth` says that the first normal comes from the exact curvature at a regular mode.
+
+    `otherwise` is another way to a sample, tried where weights would be slow or have failed.
+    """
     normal, size, cost = modes[0], objective.size, objective.cost
     if not size:
         return plain(normal, rng, draws, 0.0)
@@ -62,13 +66,14 @@ def correct(
             dear = size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4)
             if dear and (sample := _emulated(values, normal, rng, draws, wanted, tolerance)):
                 return sample
+        if seconds > SLOW * max(draws / 1000, 1) and (sample := otherwise()):
+            return sample
         sample, pool = _weigh(values, modes, rng, draws, wanted, cost.value)
         if sample:
             return sample
-        run = temper(objective, pool.proposal, rng, draws, advance)
+        sample = otherwise() or temper(objective, pool.proposal, rng, draws, advance)
         shape = smooth_tail(pool.log_weights)[1] if pool.efficiency else np.inf
-    method = "sequential Monte Carlo"
-    return Sample(run.draws, method, run.log_evidence, run.error, run.effective_draws, shape)
+    return replace(sample, pareto_k=shape)
 
 
 def _is_normal(objective: Objective, normal: Normal, rng: np.random.Generator) -> bool:
@@ -152,12 +157,18 @@ def _widened(target: Batched, pool: Pool, rng: np.random.Generator, most: float)
     scouts = Pool.draw(target, Proposal(parts, 1), rng, min(len(pool.points) // 6, 2000))
     if not unseen_variance(pool, scouts) > 0.2:
         return None
-    count, own = int(max(min(10 * len(pool.points), most), len(pool.points))), pool.proposal.parts
-    first = Pool.draw(target, Proposal(own, 1), rng, count // 3)
+    count, own = len(pool.points), pool.proposal.parts
+    first = Pool.draw(target, Proposal(own, 1), rng, int(np.clip(most / 20, count / 2, 3 * count)))
     # One more part has the moments that the tail gives the whole, and as much weight as the rest.
     mass = float(logsumexp([part.log_mass for part in own]))
     whole = matched(own[0], first.points, softmax(first.log_weights), mass)
-    return Pool.draw(target, Proposal([*own, whole], 1), rng, count)
+    wide = Pool.draw(target, Proposal([*own, whole], 1), rng, int(1.5 * count))
+    while len(wide.points) < min(10 * count, most) / 1.5:
+        cheap = len(wide.points) < most / 40
+        if not cheap and mean_error(wide.points, wide.log_weights) < 0.03:
+            break
+        wide = wide.extended(target, rng, 2 * len(wide.points))
+    return wide
 
 
 def _resampled(

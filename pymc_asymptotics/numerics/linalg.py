@@ -71,6 +71,13 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = Fal
                 row = row - a[..., i, j, None] * solved
             rows[i] = row if unit else row / a[..., i, i, None]
         return np.moveaxis(np.array([rows[i] for i in range(order)]), 0, -2)
+    if b.shape[-1] == 1 and order < 3 * math.prod(a.shape[:-2]) and order <= 100:
+        x = np.array(b[..., 0])
+        for i in range(order) if lower else reversed(range(order)):
+            known = slice(i) if lower else slice(i + 1, order)
+            x[..., i] -= np.vecdot(a[..., i, known], x[..., known])
+            x[..., i] /= 1 if unit else a[..., i, i]
+        return x[..., None]
     a = a.reshape((1,) * (b.ndim - a.ndim) + a.shape)
     result = np.empty(b.shape)
     for index in np.ndindex(a.shape[:-2]):

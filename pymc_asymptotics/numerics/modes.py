@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_asymptotics.numerics.ascent import ascend_together
+from pymc_asymptotics.numerics.newton import Style, climb
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.numerics.proposal import Normal
@@ -44,7 +45,11 @@ def other_peaks(
             break
         if len(found) < MOST_MODES and not _known(found, ends[index], near):
             attempts -= 1
-            peak = maximise(objective, ends[index], space)
+            with np.errstate(all="ignore"):
+                top = climb(objective, ends[index], space.logarithmic, Style(iterations=30))
+            if not top.converged:
+                continue
+            peak = maximise(objective, top.x, space)
             if peak.regular and not _known(found, peak.x, 0.1):
                 found.append(peak)
     return found[1:]

@@ -20,23 +20,27 @@ class Cost:
         return 3 * self.value
 
 
-class Objective(Protocol):
-    """A function to be maximised. Points lie along the last axis, with any batch before it."""
+class Differentiable(Protocol):
+    """A log-density. Points lie along the last axis, with any batch before it."""
 
     size: int
 
     @property
     def cost(self) -> Cost: ...
 
-    @property
-    def exact(self) -> bool:
-        """Whether the Hessian is good to rounding, and not a difference quotient."""
-
     def values(self, x: np.ndarray) -> np.ndarray:
         """-inf wherever the function is undefined."""
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values and gradients."""
+
+
+class Objective(Differentiable, Protocol):
+    """A function to be maximised."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the Hessian is good to rounding, and not a difference quotient."""
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         """At one point. `near` is a Hessian from close by, which sets the scale of differences."""

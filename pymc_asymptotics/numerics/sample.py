@@ -17,6 +17,7 @@ class Sample:
     error: float
     effective_draws: float
     pareto_k: float = np.nan
+    latents: np.ndarray | None = None  # where they were drawn together with the parameters
 
 
 def plain(normal: Normal, rng: np.random.Generator, draws: int, error: float = np.nan) -> Sample:

@@ -1,40 +1,36 @@
 """Sequential Monte Carlo from an approximation to its target, for when weights alone fail."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_expit, logsumexp
 
 from pymc_asymptotics.numerics.hamiltonian import Walkers
 from pymc_asymptotics.numerics.importance import effective_size, resample
-from pymc_asymptotics.numerics.objective import Objective
+from pymc_asymptotics.numerics.objective import Differentiable
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+from pymc_asymptotics.numerics.sample import Sample
 
 SECONDS = 30.0  # estimated work after which the run stops and reports what it has
 
 
-@dataclass(frozen=True)
-class Tempered:
-    draws: np.ndarray
-    log_evidence: float
-    effective_draws: float
-    error: float  # in posterior standard deviations
+BRIDGE_POINTS = 4000
+METHOD = "sequential Monte Carlo"
 
 
 def temper(
-    objective: Objective,
+    objective: Differentiable,
     proposal: Proposal,
     rng: np.random.Generator,
     draws: int,
     advance: Callable[[], None],
-) -> Tempered:
+) -> Sample:
     cost = objective.cost
     each = cost.gradient + 2e-8 * objective.size * (1 + 0.01 * objective.size)
-    count = int(np.clip(0.004 / each, 100, 1000))
+    count = int(np.clip(0.004 / each, np.clip(3 * objective.size, 100, 300), 1000))
     allowance = max(SECONDS / (count * each + cost.call), 200)
     x, frame = proposal.draw(rng, count), max(proposal.parts, key=lambda part: part.log_mass)
-    heat, log_evidence, step, spent = 0.0, 0.0, 0.5, 0
+    heat, step, spent = 0.0, 0.5, 0
 
     def walkers_at(x: np.ndarray, frame: Normal, heat: float) -> Walkers:
         def gradients(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,11 +48,10 @@ def temper(
     while heat < 1:
         ratios, rise = objective.values(x) - proposal.values(x), 1 - heat
         if not np.isfinite(ratios).any():
-            return Tempered(np.tile(frame.mean, (draws, 1)), np.nan, 1, np.inf)
+            return Sample(np.tile(frame.mean, (draws, 1)), METHOD, np.nan, np.inf, 1)
         while effective_size(rise * ratios) < 0.6 * np.isfinite(ratios).sum() and spent < allowance:
             rise *= 0.7
         heat = 1.0 if rise == 1 - heat else heat + rise
-        log_evidence += logsumexp(rise * ratios) - np.log(count)
         x = x[resample(rng, rise * ratios, count)]
         frame = matched(frame, x, np.ones(count))
         walkers = walkers_at(x, frame, heat)
@@ -79,11 +74,32 @@ def temper(
         if settled or spent + 2 * walkers.evaluations > allowance:
             break
         sweeps *= 2
-    error = max(2 / np.sqrt(effective), drift, 0.25 * (diverged > 0.05 or effective < 1.5 * count))
+    stuck = 0.25 if effective < 1.5 * count else min(5 * diverged, 0.25)
     chosen = rng.permutation(np.linspace(0, len(x) - 1, draws).astype(int))
-    return Tempered(
-        x[chosen], float(log_evidence), min(1 / (1 / effective + 0.5 / draws), draws), error
+    return Sample(
+        x[chosen],
+        METHOD,
+        _bridged(objective, frame, np.array(path), rng),
+        max(2 / np.sqrt(effective), drift, stuck),
+        min(1 / (1 / effective + 0.5 / draws), draws),
     )
+
+
+def _bridged(
+    objective: Differentiable, frame: Normal, path: np.ndarray, rng: np.random.Generator
+) -> float:
+    """The log evidence by Meng and Wong's bridge, to a proposal fitted to half of the chains."""
+    fitted, held = (np.vstack(list(half)) for half in np.array_split(path, 2, axis=1))
+    held = held[rng.permutation(len(held))[:BRIDGE_POINTS]]
+    proposal = Proposal([matched(frame, fitted, np.ones(len(fitted)))], 5 + objective.size / 2)
+    own, drawn = (
+        objective.values(x) - proposal.values(x) for x in (held, proposal.draw(rng, len(held)))
+    )
+    level = float(np.median(own))
+    for _ in range(100):
+        up, down = (logsumexp(log_expit(ratios)) for ratios in (drawn - level, level - own))
+        level += (up - down) / 2
+    return level
 
 
 def _mixing(path: np.ndarray) -> tuple[float, float]:

@@ -137,6 +137,9 @@ class Conditional:
         products = 3 * len(self.gram.entry) + curvature.size * full * (3 + 0.05 * full)
         algebra = (products + 3 * self.plan.work + 20 * self.size) * 1e-9
         self.seconds = self.inner.seconds * (1 + len(self.vectors)) / 2 + algebra
+        if self._fixed_side is None:
+            jacobian = curvature.jacobian
+            self.seconds += jacobian.program.seconds * jacobian.probes.count / 3
         self.overhead = self.inner.overhead + 2e-5 * (len(self.plan.levels) + 5)
         widest = max(
             len(self.vectors) * curvature.size,
@@ -209,8 +212,9 @@ class Conditional:
         side, pairs = self._side([*probing, u[:, None]])
         live, previous = np.isfinite(value), np.full(len(u), np.inf)
         length, gain = np.ones(len(u)), np.zeros(len(u))
+        concave = live
         for iteration in range(100):
-            if not (iteration and self.gaussian):
+            if not (iteration and self.gaussian and concave.all()):
                 middle = self.curvature.entries(products)
                 curvature = -self.gram(middle, side, pairs)
                 factor = self.plan.factor(curvature)
@@ -218,8 +222,14 @@ class Conditional:
             guide = factor if concave[live].all() else self._damped(curvature, live & ~concave)
             step = guide.solve(slope)
             decrement = np.vecdot(step, slope)
-            if len(starts) > 1 and not np.all(decrement < 10 + self.size):
-                return self.solve(data, theta, [self._best_of(data, theta, starts)], tolerance)
+            if len(starts) > 1 and not np.all(
+                decrement < (1e8 if self.gaussian else 10 + self.size)
+            ):
+                best, starts = self._best_of(data, theta, starts), starts[:1]
+                if not np.array_equal(best, u):
+                    u, (value, slope, products) = best, evaluate(best)
+                    live = np.isfinite(value)
+                    continue
             live &= (decrement > tolerance) & ((decrement > 1e-6) | (decrement < 0.1 * previous))
             if not live.any():
                 break

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,13 @@ from pymc_asymptotics.objectives.marginal import Marginal
 # Nodes in each dimension, by the size of the largest block: the default, and the choices.
 NODES = {1: 25, 2: 11, 3: 6}
 LADDERS = {1: (5, 9, 15, 25, 50, 100, 200), 2: (4, 7, 11, 20, 32), 3: (3, 4, 6, 9, 13)}
-CHEAP = 0.002  # estimated seconds an integral that are not worth saving
+
+
+class Precision(NamedTuple):
+    """`slope` is in sds, and `cheap` the estimated seconds an integral not worth saving."""
+
+    slope: float
+    cheap: float = 0.002
 
 
 class Quadrature(Marginal):
@@ -27,11 +33,16 @@ class Quadrature(Marginal):
 
     @classmethod
     def settled(
-        cls, marginal: Marginal, blocks: Blocks, x: np.ndarray, root: np.ndarray, tolerance: float
+        cls,
+        marginal: Marginal,
+        blocks: Blocks,
+        x: np.ndarray,
+        root: np.ndarray,
+        precision: Precision,
     ) -> tuple[Self, np.ndarray]:
         """The first rule whose slopes along `root` the next confirms at `x`, and those slopes."""
         usual, ladder = NODES[blocks.largest], LADDERS[blocks.largest]
-        if usual**blocks.largest * blocks.program.seconds < CHEAP:
+        if usual**blocks.largest * blocks.program.seconds < precision.cheap:
             ladder = ladder[ladder.index(usual) :]
         rule = cls(marginal, blocks, ladder[0])
         mode = marginal.mode(x)
@@ -39,10 +50,15 @@ class Quadrature(Marginal):
         for order in ladder[1:]:
             finer = cls(marginal, blocks, order)
             checked = finer._value_and_gradient(mode)[0, 1:] @ root
-            if not np.abs(checked - slopes).max(initial=0) > tolerance:
+            if not np.abs(checked - slopes).max(initial=0) > precision.slope:
                 break
             rule, slopes = finer, checked
         return rule, slopes
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether this is the finest rule, so that none has confirmed it."""
+        return self.order == LADDERS[self.blocks.largest][-1]
 
     @property
     def cost(self) -> Cost:

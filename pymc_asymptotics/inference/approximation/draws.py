@@ -11,7 +11,7 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.missing import omitted_sampler
-from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
 from pymc_asymptotics.graph.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, stabilise
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
@@ -55,14 +55,18 @@ def natural_draws(
     rng: np.random.Generator,
     corrected: bool,
     advance: Callable[[], None],
+    u: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
+    """`u` are the latents, if they have been drawn already."""
     density = problem.density
     outputs = problem.joint_outputs(
         {name: density.quantities[name] for name in names}, density.omitted
     )
     sampler = omitted_sampler(problem) if density.omitted else lambda *_: []
     pieces: Iterable[tuple[np.ndarray, ...]] = [(theta,)]
-    if density.latents:
+    if u is not None:
+        pieces = [(theta, np.resize(u, (len(theta), u.shape[1])))]
+    elif density.latents:
         pieces = draw_latents(problem.objective, theta, rng, corrected, advance)
     values: dict[str, np.ndarray] = {}
     done = 0
@@ -75,8 +79,12 @@ def natural_draws(
     return values
 
 
-def without_undefined(values: dict[str, np.ndarray], findings: list[Finding]) -> Draws:
+def without_undefined(
+    values: dict[str, np.ndarray], findings: list[Finding], latent: Sequence[str]
+) -> Draws:
     undefined = tuple(name for name, x in values.items() if np.isnan(x.sum()) and np.isnan(x).any())
+    if set(undefined) & set(latent):
+        raise NotIntegrableError(latent, "at some draws their density has no maximum")
     if undefined:
         message = f"{listing(undefined)} is undefined at some draws, and has been left out."
         remedy = "Compute it from the draws, or constrain what it depends on."

@@ -147,7 +147,8 @@ def _approximate(
     counts = [request.draws]
     if len(parts) > 1:
         counts = np.bincount(resample(rng, evidences, request.draws), minlength=len(parts)).tolist()
-    values, findings = without_undefined(*_pooled_draws(parts, counts, names, request, advance))
+    values, findings = _pooled_draws(parts, counts, names, request, advance)
+    values, findings = without_undefined(values, findings, wrapped.latent)
     problem, posterior = parts[int(np.argmax(counts))]
     sample = posterior.sample
     attrs = {
@@ -187,7 +188,8 @@ def _pooled_draws(
         if request.textbook:
             values, own = textbook_draws(problem, posterior.normal, theta, names, rng)
         else:
-            values, own = natural_draws(problem, theta, names, rng, request.corrected, advance), []
+            u, own = posterior.sample.latents, []
+            values = natural_draws(problem, theta, names, rng, request.corrected, advance, u)
         pieces.append(values)
         if count > 0.01 * request.draws:
             findings |= {finding.message: finding for finding in (*posterior.findings, *own)}

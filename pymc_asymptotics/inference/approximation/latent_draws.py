@@ -68,7 +68,18 @@ def draw_latents(
             u = centre + mode.factor.spread(z)
         done += len(own)
         advance()
-        yield own, u
+        yield _replacing_lost(own, u, rng)
+
+
+def _replacing_lost(
+    theta: np.ndarray, u: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Far in a tail the latents may have no mode; another draw then takes that one's place."""
+    found = np.isfinite(u.sum(1))
+    if found.all() or not found.any():
+        return theta, u
+    rows = np.where(found, np.arange(len(u)), rng.choice(np.flatnonzero(found), len(u)))
+    return theta[rows], u[rows]
 
 
 def _skew(marginal: Marginal, mode: Mode, corrected: bool) -> np.ndarray:

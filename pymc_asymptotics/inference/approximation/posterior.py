@@ -10,7 +10,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.doubts import variables_of
-from pymc_asymptotics.fitting.integration import corrected_target
+from pymc_asymptotics.fitting.integration import Corrected, corrected_target
 from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
 from pymc_asymptotics.fitting.modes import (
     all_modes,
@@ -20,6 +20,7 @@ from pymc_asymptotics.fitting.modes import (
 )
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.inference.approximation.jointly import can_sample_jointly, sample_jointly
 from pymc_asymptotics.model.charts import Polar, polar_factors
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.numerics.correction import correct
@@ -28,6 +29,7 @@ from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.numerics.sample import Sample, plain
 from pymc_asymptotics.numerics.tails import tail_powers
 
+STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
 MATERIAL = 0.02  # share of the mass from which a mode counts
 
 
@@ -57,13 +59,12 @@ def approximate(
         if flat_priors(problem).any() or peak.outcome == "unbounded":
             require_maximum(problem, peak)
         findings = [_no_mode(problem, peak)]
-    problem, peak, inner_error = corrected_target(
-        problem, peak, normal := normal_at(problem, peak), rng
-    )
+    normal = normal_at(problem, peak)
+    corrected = corrected_target(problem, peak, normal, rng)
+    marginal, (problem, peak, _, _) = problem.objective, corrected
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
-    sample = correct(sampled_density(problem, peak), modes, rng, draws, advance, peak.regular)
-    sample = replace(sample, error=float(np.hypot(sample.error, inner_error)))
+    sample = _drawn(marginal, corrected, modes, rng, draws, advance)
     if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
         findings.append(_several_modes(problem, peaks))
     if sample.error >= 0.25:
@@ -71,6 +72,38 @@ def approximate(
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(problem, modes[0])
     return Posterior(normal if peaks[0] is peak else modes[0], sample, findings)
+
+
+def _drawn(
+    marginal: Any,
+    corrected: Corrected,
+    modes: list[Normal],
+    rng: np.random.Generator,
+    draws: int,
+    advance: Callable[[], None],
+) -> Sample:
+    """From the parameters' own posterior, unless that is too rough or too slow to sample."""
+    problem, peak, inner_error, strain = corrected
+    density = problem.density
+    tried: list[Sample] = []
+    inexact = density.latents and not marginal.conditional.gaussian
+    possible = inexact and len(modes) == 1 and not density.circular.any()
+
+    def jointly(tolerance: float = 0.075) -> Sample | None:
+        if possible and not tried and can_sample_jointly(marginal):
+            tried.append(sample_jointly(marginal, modes[0], rng, draws, advance))
+        return tried[0] if tried and tried[0].error < tolerance else None
+
+    if strain > STRAINED and (sample := jointly(0.12)):
+        return sample
+    objective = sampled_density(problem, peak)
+    sample = correct(objective, modes, rng, draws, advance, peak.regular, jointly)
+    if sample.latents is not None:
+        return sample
+    if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
+        gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
+        inner_error = max(inner_error, np.abs(gaps).max())
+    return replace(sample, error=float(np.hypot(sample.error, inner_error)))
 
 
 def _in_polar_chart(problem: Problem) -> Problem | None:
@@ -122,7 +155,7 @@ def _inaccurate(problem: Problem, sample: Sample) -> Finding:
 
 def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
     # On a log scale a slow fall along a line is a funnel's neck, whose mass is small.
-    everything = np.flatnonzero(~problem.space.logarithmic)[:200]
+    everything = np.flatnonzero(~problem.space.logarithmic & ~problem.density.circular)[:200]
     if not len(everything):
         return []
     powers = tail_powers(problem.objective, normal, everything, problem.space.logarithmic).min(0)

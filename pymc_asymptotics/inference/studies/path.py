@@ -127,7 +127,7 @@ def _fill(
     outputs = posterior.chosen(tuple(names))
     posterior = corrected_target(
         posterior, posterior.peak(), normal_at(posterior, posterior.peak()), rng
-    )[0]
+    ).problem
     pool, normal = weighted_pool(
         posterior, rng, int(np.clip(0.3 / posterior.objective.cost.value, 1000, 20_000))
     )

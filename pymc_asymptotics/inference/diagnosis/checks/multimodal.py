@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.display.words import digits_to_tell_apart, format_number, listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.doubts import variables_of
 from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
@@ -34,9 +34,11 @@ def check(exam: Examination) -> list[Finding]:
     differing = np.any([differing_elements(problem, first, other) for other in others], 0)
     element = differing.argmax()
     label = problem.element_names[element]
+    values = [problem.naturals.flat(mode.x)[element] for mode, _ in families]
+    digits = digits_to_tell_apart(values)
     places = [
-        f"{share:.0%} near {label} = {problem.naturals.flat(mode.x)[element]:.3g}"
-        for mode, share in families
+        f"{share:.0%} near {label} = {format_number(x, digits)}"
+        for (_, share), x in zip(families, values, strict=True)
     ]
     finding = Finding(
         "multimodal",

@@ -19,14 +19,14 @@ TOO_MUCH = 2.5  # true over nominal tail mass; regular models reach about 1.6
 
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("improper", "aliasing", "multimodal", "nonidentified", "growing_dimension")
-    problem = exam.posterior
+    problem, latent = exam.posterior, exam.wrapped.latent
     affordable = SAMPLING_SECONDS / (problem.objective.cost.value + 1e-9)
     count = int(np.clip(affordable, 1000, 4000))
     draws, z, ratios = _tails(exam, count)
     # A close call gets more draws, so that the seed does not decide it.
     close = np.abs(ratios - TOO_MUCH) < 3 * np.sqrt(TOO_MUCH / (TAIL * count))
-    if close.any() and affordable > count:
-        draws, z, ratios = _tails(exam, int(min(4 * affordable, 40_000)))
+    if close.any() and affordable > count * (2 if latent else 1):
+        draws, z, ratios = _tails(exam, int(min(affordable if latent else 3 * affordable, 24_000)))
     bad = ratios > TOO_MUCH
     for name in exam.blamed("prior_excludes", "nonsmooth") & set(problem.density.parameters):
         bad[problem.density.parameters[name].span] = False
@@ -85,7 +85,10 @@ def _better_scale(problem: Problem, draws: np.ndarray, coordinate: int) -> str:
     x = np.quantile(natural[:, element], levels)
     scales = {"natural": x}
     if problem.space.logarithmic[coordinate]:  # a free coefficient may be positive by chance
-        scales |= {"log": np.log(x), "logit": np.log(x / (1 - x))}
+        scales["log"] = np.log(x)
+        far = problem.naturals(np.outer([-30, 30], np.ones(draws.shape[1])))[name]
+        if far.min() >= 0 and far.max() <= 1:
+            scales["logit"] = np.log(x / (1 - x))
     fit = {
         k: np.corrcoef(y, ndtri(levels))[0, 1] for k, y in scales.items() if np.isfinite(y).all()
     }
