@@ -10,9 +10,15 @@ from pymc_asymptotics.fitting.doubts import variables_of
 from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
+from pymc_asymptotics.objectives.departure import departure_from_normal, extra_moves
 from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.quadrature import NODES, Precision, Quadrature
-from pymc_asymptotics.objectives.residual import Remainder, Tilted, sampled_remainder
+from pymc_asymptotics.objectives.residual import (
+    Remainder,
+    Tilted,
+    remainder_level,
+    sampled_remainder,
+)
 
 REPORTED = 0.25  # standard errors
 FOR_FITS, FOR_DRAWS, FOR_CHECKS = Precision(2e-4), Precision(4e-3, 5e-5), Precision(0.1)
@@ -67,9 +73,11 @@ def integration_shift(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.n
         slope = exact - problem.objective.gradients(x)[1] @ root
     else:
         samples = int(np.clip(0.05 / (8 * problem.objective.conditional.seconds), 18, 600))
-        slope = sampled_remainder(
-            problem.objective, x[None], root, np.random.default_rng(0), samples
-        ).slope
+        marginal, rng = problem.objective, np.random.default_rng(0)
+        slope = sampled_remainder(marginal, x[None], root, rng, samples).slope
+        if np.abs(slope).max() > REPORTED / 3 and (extra := _extra_moves(marginal, x, rng)):
+            samples = max(samples, 4 * extra)
+            slope = sampled_remainder(marginal, x[None], root, rng, samples, 3 + extra).slope
     slopes = problem.naturals.slopes((x,), root.T)
     return np.nan_to_num(slope @ slopes / (np.linalg.norm(slopes, axis=0) + 1e-300))
 
@@ -105,12 +113,16 @@ def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:
 
 
 class Corrected(NamedTuple):
-    """`error` is what is left, and `strain` how far Laplace's method was off, both in sds."""
+    """`error` is what is left. `strain` is how far a correction that may not be trusted went.
+
+    Both are in standard deviations.
+    """
 
     problem: Problem
     peak: Peak
     error: float = 0.0
     strain: float = 0.0
+    level: float = 0.0  # what the objective still lacks, as a constant
 
 
 def corrected_target(
@@ -122,9 +134,9 @@ def corrected_target(
     if better := _fitted_by_quadrature(problem, peak, FOR_DRAWS):
         return Corrected(better, better.peak(), strain=float(better.objective.exhausted))
     marginal, start = problem.objective, normal
-    seconds, moves = GLANCE, 3
+    seconds, moves, extra = GLANCE, 3, _extra_moves(marginal, peak.x, rng)
     for _ in range(5):
-        remainder = _survey(marginal, normal, rng, seconds, moves)
+        remainder = _survey(marginal, normal, rng, seconds, moves + extra)
         if not len(remainder.points):
             return Corrected(problem, peak, np.inf, np.inf)
         tilted = problem.variant(Tilted(marginal, normal, remainder), peak)
@@ -145,7 +157,23 @@ def corrected_target(
     # From a single point the remainder's curvature is unknown; it grows with the slope.
     unseen = 0.05 * np.linalg.norm(start.whiten(peak.x)) * (len(remainder.points) == 1)
     error = np.hypot(noise, unseen + 0.1 * step)
-    return Corrected(tilted, peak, float(error), float(size))
+    level = _missing_level(marginal, tilted.objective, peak.x, rng, 3 + extra)
+    return Corrected(tilted, peak, float(error), float(size) if extra else 0.0, level)
+
+
+def _missing_level(
+    marginal: Marginal, tilted: Tilted, x: np.ndarray, rng: np.random.Generator, moves: int
+) -> float:
+    """The tilt's height is right only to first order, which matters once it is large."""
+    if abs(first_order := float(tilted.tilt(x)[0])) < 0.5:
+        return 0.0
+    chains = int(np.clip(GLANCE / (30 * marginal.conditional.slope.seconds), 2, 100))
+    level = remainder_level(marginal, x, rng, chains, moves, 2 if moves < 10 else 4)
+    return level - first_order if np.isfinite(level) else 0.0
+
+
+def _extra_moves(marginal: Marginal, x: np.ndarray, rng: np.random.Generator) -> int:
+    return extra_moves(departure_from_normal(marginal, x[None], rng))
 
 
 def _affordable_points(marginal: Marginal, seconds: float) -> float:

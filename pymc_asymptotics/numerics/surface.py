@@ -9,9 +9,11 @@ MOST_BUMPS = 60
 FOLDS = 4
 
 
-def _features(z: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _features(
+    z: np.ndarray, centres: np.ndarray, reach: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The levelled points, their derivatives, and the height of each bump at them."""
-    damping = (1 + (z / REACH) ** 8) ** -0.125
+    damping = (1 + (z / reach) ** 8) ** -0.125
     s = z * damping
     squares = np.square(s).sum(-1)[..., None] + np.square(centres).sum(-1) - 2 * s @ centres.T
     return s, damping**9, np.exp(-squares / (2 * _width(centres) ** 2))
@@ -29,10 +31,11 @@ class Surface:
     slope: np.ndarray
     centres: np.ndarray
     heights: np.ndarray
+    reach: float
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values and gradients."""
-        s, stretch, bumps = _features(z, self.centres)
+        s, stretch, bumps = _features(z, self.centres, self.reach)
         bumps = bumps * self.heights
         pull = (bumps @ self.centres - bumps.sum(-1, keepdims=True) * s) / _width(self.centres) ** 2
         return self.level + s @ self.slope + bumps.sum(-1), (self.slope + pull) * stretch
@@ -42,7 +45,9 @@ def fit_surface(z: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> Surfac
     """The `slopes` give the shape, as bumpy as cross-validation allows; `values` give the level."""
     count, size = z.shape
     centres = z[: MOST_BUMPS if count >= 4 * FOLDS else 0]
-    s, stretch, bumps = _features(z, centres)
+    # A steep plane must go on past the mode that it moved away from, or that one comes back.
+    reach = max(REACH, 1.5 * np.abs(slopes.mean(0)).max(initial=0))
+    s, stretch, bumps = _features(z, centres, reach)
     pulls = bumps[:, None] * (centres.T - s[..., None]) / _width(centres) ** 2
     plane = np.broadcast_to(np.eye(size), (count, size, size))
     design = np.concatenate([plane, pulls], -1) * stretch[..., None]
@@ -59,4 +64,5 @@ def fit_surface(z: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> Surfac
 
     penalty = min(10.0 ** np.arange(-3, 4), key=miss) if len(centres) else 1.0
     slope, heights = np.split(solved(np.arange(count), penalty), [size])
-    return Surface(float(np.mean(values - s @ slope - bumps @ heights)), slope, centres, heights)
+    level = float(np.mean(values - s @ slope - bumps @ heights))
+    return Surface(level, slope, centres, heights, reach)

@@ -39,18 +39,24 @@ def settled_walkers(
     rng: np.random.Generator,
     moves: int,
     step: float = 0.6,
+    warm: bool = False,
+    heat: float = 1.0,
 ) -> Walkers:
-    """Chains on `centre + spread(z)`, after `moves` transitions that mostly succeeded."""
+    """Chains on `centre + spread(z)`, after `moves` transitions that mostly succeeded.
+
+    `warm` says that `z` comes from chains that have settled on a similar density. With `heat`,
+    the density is raised to the power 1 / heat, and z is scaled to match.
+    """
     run = conditional.slope.given(*fixed)
 
     def gradients(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, slope = run(centre + factor.spread(z))
-        return np.where(np.isfinite(value), value, -np.inf), factor.whiten(slope)
+        value, slope = run(centre + factor.spread(z * np.sqrt(heat)))
+        return defined(value / heat), factor.whiten(slope) / np.sqrt(heat)
 
     # A chain that started up a steep wall would stick there, so such elements are drawn back.
-    walkers, progress = Walkers(gradients, 0.9 * z, step), 0.0
+    walkers, progress = Walkers(gradients, z if warm else 0.9 * z, step), 0.0
     for _ in range(6):
-        steep = ~(np.abs(walkers.slopes) < 1.5 * np.abs(walkers.z) + 1.5)
+        steep = ~(np.abs(walkers.slopes) < 1.5 * np.abs(walkers.z) + (30 if warm else 1.5))
         if not (steep := steep | np.isinf(walkers.values)[..., None]).any():
             break
         walkers = Walkers(gradients, np.where(steep, 0.6, 1) * walkers.z, step)
@@ -59,6 +65,31 @@ def settled_walkers(
         if (progress := progress + walkers.acceptance) >= 0.75 * moves:
             break
     return walkers
+
+
+def _virial(walkers: Walkers) -> np.ndarray:
+    return np.vecdot(walkers.z, walkers.slopes) / 2 - walkers.values
+
+
+def remainder_level(
+    marginal: Marginal, x: np.ndarray, rng: np.random.Generator, chains: int, moves: int, nodes: int
+) -> float:
+    """The log-marginal's error at one point, to all orders.
+
+    Laplace's method is exact as the heat goes to zero, and the first-order error at each heat, over
+    that heat, is the derivative of the true one.
+    """
+    mode, total = marginal.mode(x), 0.0
+    points, weights = np.polynomial.legendre.leggauss(nodes)
+    for heat, weight in zip((points + 1) / 2, weights / 2, strict=True):
+        z, fixed = rng.standard_normal((chains, *mode.u.shape)), (*mode.data, mode.theta)
+        walkers = settled_walkers(
+            marginal.conditional, fixed, mode.u, mode.factor, z, rng, moves, heat=heat
+        )
+        for _ in range(moves):
+            walkers.move(rng)
+            total += weight / moves * (_virial(walkers).mean() + mode.value[0] / heat) / heat
+    return float(total)
 
 
 @dataclass(frozen=True)
@@ -102,7 +133,7 @@ def sampled_remainder(
                 if index:
                     walkers.move(rng)
                 kept.append(walkers.z)
-                virials.append(np.vecdot(walkers.z, walkers.slopes) / 2 - walkers.values)
+                virials.append(_virial(walkers))
             here, step = residual(conditional, mode, posterior := np.stack(kept, 1)), walkers.step
             moved = (
                 conditional.solve(mode.data, mode.theta + DIFFERENCE * vector, [mode.u], CLOSE)
@@ -145,18 +176,18 @@ class Tilted:
     def rough(self) -> Self:
         return self._over(self.parent.rough())
 
-    def _tilt(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tilt(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = self.surface(self.normal.whiten(x))
         return values, slopes @ self.normal.inverse
 
     def values(self, x: np.ndarray) -> np.ndarray:
-        return defined(self.parent.values(x) + self._tilt(x)[0])
+        return defined(self.parent.values(x) + self.tilt(x)[0])
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (values, gradients), (extra, slopes) = self.parent.gradients(x), self._tilt(x)
+        (values, gradients), (extra, slopes) = self.parent.gradients(x), self.tilt(x)
         return defined(values + extra), gradients + slopes
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
-        changes = along(lambda x: self._tilt(x)[1], x, 1e-4 * self.normal.root.T) / 1e-4
+        changes = along(lambda x: self.tilt(x)[1], x, 1e-4 * self.normal.root.T) / 1e-4
         bend = self.normal.inverse.T @ changes
         return self.parent.hessian(x, near) + (bend + bend.T) / 2

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pymc_asymptotics.numerics.elimination import Factor
 from pymc_asymptotics.numerics.proposal import balanced_normal
-from pymc_asymptotics.objectives.conditional import Conditional, Mode
+from pymc_asymptotics.objectives.conditional import Mode
+from pymc_asymptotics.objectives.departure import bend, departure_from_normal, extra_moves, spreads
 from pymc_asymptotics.objectives.marginal import Marginal
-from pymc_asymptotics.objectives.residual import residual, settled_walkers
+from pymc_asymptotics.objectives.residual import settled_walkers
 
 CHEAP = 0.4  # estimated seconds that are not worth saving
 TEST_POINTS = 8
@@ -16,7 +16,6 @@ TEST_POINTS = 8
 # The skew, as the mean's distance from the mode in sds, up to which a normal is good enough, and
 # up to which bending it is. A normal's 2.5% quantiles are off by about the skew.
 NORMAL, BENT = 0.2, 0.35
-BEND_STEP = 0.3
 
 # Parameters, a solution near them, the latents' modes there, and their means less those modes.
 type Piece = tuple[np.ndarray, Mode, np.ndarray, np.ndarray]
@@ -43,9 +42,10 @@ def draw_latents(
             pieces = (
                 (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
             )
-        departure = _departure(marginal, theta, rng) if corrected else 0
+        departure = departure_from_normal(marginal, theta, rng) if corrected else 0
     cheap = 15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP if departure else False
-    step = 0.8
+    step, extra = 0.8, extra_moves(departure)
+    settled = np.zeros((0, conditional.size))
     small = len(theta) * conditional.size < 2e6
     noise, done = balanced_normal(rng, len(theta), conditional.size) if small else None, 0
     while True:
@@ -61,10 +61,14 @@ def draw_latents(
             centre = centre + skew
             if departure > (0.03 if cheap else BENT):
                 fixed = (*mode.data, own)
-                walkers = settled_walkers(conditional, fixed, centre, mode.factor, z, rng, 4, step)
-                z, step = walkers.z, walkers.step
+                warm = extra > 0 and len(settled) >= len(z)
+                z, moves = (settled[: len(z)], 4) if warm else (z, 4 + extra)
+                walkers = settled_walkers(
+                    conditional, fixed, centre, mode.factor, z, rng, moves, step, warm
+                )
+                z, step, settled = walkers.z, walkers.step, walkers.z
             elif departure > NORMAL:
-                z, centre = z + _bend(conditional, mode, z), centre - skew / 3
+                z, centre = z + bend(conditional, mode, z), centre - skew / 3
             u = centre + mode.factor.spread(z)
         done += len(own)
         advance()
@@ -88,44 +92,13 @@ def _skew(marginal: Marginal, mode: Mode, corrected: bool) -> np.ndarray:
     return np.where(np.isfinite(skew), skew, 0)
 
 
-def _bend(conditional: Conditional, mode: Mode, z: np.ndarray) -> np.ndarray:
-    """T(z, z) / 6 for third derivatives T, which gives z every third cumulant of the target.
-
-    Its mean is a third of the skew.
-    """
-    near = mode.u + mode.factor.spread(BEND_STEP * z)
-    change = conditional.slope(*mode.data, mode.theta, near)[1] - mode.slope
-    bend = (mode.factor.whiten(change) + BEND_STEP * z) / (3 * BEND_STEP**2)
-    return np.where(np.isfinite(bend), bend, 0)
-
-
-def _spreads(conditional: Conditional, factor: Factor) -> np.ndarray:
-    return np.sqrt(factor.inverse()[:, : conditional.size])
-
-
-def _departure(marginal: Marginal, theta: np.ndarray, rng: np.random.Generator) -> float:
-    """How far from normal the latents are: the worst skew, or a typical kurtosis on that scale."""
-    conditional = marginal.conditional
-    if conditional.gaussian:
-        return 0.0
-    mode = marginal.mode(theta.mean(0))
-    sd, z = _spreads(conditional, mode.factor), rng.standard_normal((16, 1, conditional.size))
-    # A latent that many skewed ones pull on is shifted far but hardly bent, and the shift is known.
-    # For a lone latent the bend's sd is 0.47 of the shift; twice that allows for few draws.
-    bent = 2 * mode.factor.spread(_bend(conditional, mode, z)).std(0) / 0.47
-    skew, z = (np.minimum(np.abs(conditional.skew(mode)), bent) / sd).max(), z[:6]
-    even = (residual(conditional, mode, z) + residual(conditional, mode, -z)) / 2
-    departure = np.max([skew, 6 * abs(np.median(even)) / conditional.size])
-    return float(np.nan_to_num(departure, nan=1))
-
-
 def _from_one_solution(
     marginal: Marginal, theta: np.ndarray, corrected: bool
 ) -> Iterator[Piece] | None:
     """Move the central solution linearly, if solving at a few of the draws shows that is enough."""
     conditional, middle = marginal.conditional, theta.mean(0)
     mode = marginal.mode(middle)
-    drift, sd = conditional.drift(mode), _spreads(conditional, mode.factor)
+    drift, sd = conditional.drift(mode), spreads(conditional, mode.factor)
     misses, stretches = [], []
     for test in marginal.modes(theta[:TEST_POINTS]):
         misses.append(test.u - mode.u - (test.theta - middle) @ drift)

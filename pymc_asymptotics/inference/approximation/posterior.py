@@ -61,7 +61,7 @@ def approximate(
         findings = [_no_mode(problem, peak)]
     normal = normal_at(problem, peak)
     corrected = corrected_target(problem, peak, normal, rng)
-    marginal, (problem, peak, _, _) = problem.objective, corrected
+    marginal, (problem, peak, *_) = problem.objective, corrected
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
     sample = _drawn(marginal, corrected, modes, rng, draws, advance)
@@ -83,7 +83,7 @@ def _drawn(
     advance: Callable[[], None],
 ) -> Sample:
     """From the parameters' own posterior, unless that is too rough or too slow to sample."""
-    problem, peak, inner_error, strain = corrected
+    problem, peak, inner_error, strain, level = corrected
     density = problem.density
     tried: list[Sample] = []
     inexact = density.latents and not marginal.conditional.gaussian
@@ -103,7 +103,10 @@ def _drawn(
     if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
         gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
         inner_error = max(inner_error, np.abs(gaps).max())
-    return replace(sample, error=float(np.hypot(sample.error, inner_error)))
+    elif strain > STRAINED:  # a few per cent of a large correction is its own error
+        inner_error = np.hypot(inner_error, 0.04 * strain)
+    error = float(np.hypot(sample.error, inner_error))
+    return replace(sample, error=error, log_evidence=sample.log_evidence + level)
 
 
 def _in_polar_chart(problem: Problem) -> Problem | None:
