@@ -55,7 +55,7 @@ def _unused(dim: str, variables: Mapping[str, Any]) -> str:
 
 def _texts(index: pd.Index) -> list[str]:
     """Positions stand in for labels that do not tell the elements apart."""
-    texts = [str(label) for label in index.astype(str)]
+    texts = [str(label) for label in (index if index.dtype.kind in "iu" else index.astype(str))]
     return texts if len(set(texts)) == len(texts) else [str(i) for i in range(len(texts))]
 
 

@@ -16,6 +16,7 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape[-1] == 1:
         return a * b
     if a.ndim == b.ndim == 2:
+        a, b = (x.copy() if 0 in x.strides else x for x in (a, b))  # or NumPy will not use BLAS
         with threads_for(max(a.size * b.shape[1], 40 * a.size, 40 * b.size)):
             return a @ b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
