@@ -134,7 +134,9 @@ def _one_variable(
                 scores = term.slopes((y[nodes, None], x), basis.T) * np.sqrt(weights[nodes, None])
                 scores = np.where(weights[nodes, None] > 1e-300, scores, 0)
                 information += (scores @ scores.mT).sum(0)
-            if discrete and mass.min() > 1 - 1e-10:
+            if mass.min() > 1 - (1e-10 if discrete else MISSING_MASS) and (
+                discrete or not len(used)
+            ):
                 break
         if np.abs(mass - 1).max() < MISSING_MASS and np.isfinite(information).all():
             return information
@@ -162,7 +164,9 @@ def _continuous_rules(
         limits = _last_arguments(problem, name)(x).values()
         lower, upper = (np.broadcast_to(a, snapshot.shapes[name]).ravel() for a in limits)
     atoms = [end for end in (lower, upper) if family == "Censored" and np.isfinite(end).all()]
-    for low, high in ((-np.inf, np.inf), (0, np.inf), (0, 1)):
+    below = np.full(snapshot.shapes[name], -0.01 * np.abs(draws).mean())
+    signed = draws.min() < 0 or np.isfinite(_term(problem, name).flat(below, x)).any()
+    for low, high in ((-np.inf, np.inf), (0, np.inf), (0, 1))[0 if signed else 1 :]:
         if low <= draws.min() and draws.max() <= high:
             yield _quadrature(draws, np.maximum(lower, low), np.minimum(upper, high), atoms)
 
@@ -180,7 +184,10 @@ def _quadrature(
         return
     centre, spread = _place(v)
     step = 0.1
-    for t in np.split(np.arange(-160, 160)[:, None] * step, 20):
+    for atom in atoms:
+        yield atom[None], np.zeros(1)
+    for outward in np.split(np.arange(160)[:, None] + 0.5, 20):
+        t = step * np.vstack([outward, -outward])
         v, log_width = centre + spread * np.sinh(t), np.log(step * spread * np.cosh(t))
         if below and above:
             slope = (high - low) * expit(v) * expit(-v)
@@ -189,8 +196,6 @@ def _quadrature(
             yield low + np.exp(v) if below else high - np.exp(v), log_width + v
         else:
             yield v, log_width
-    for atom in atoms:
-        yield atom[None], np.zeros(1)
 
 
 def _place(v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

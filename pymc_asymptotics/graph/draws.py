@@ -25,6 +25,22 @@ def _conditional_autoregression(rng: np.random.Generator, *arguments: Any) -> np
     return mean + solve_triangular(factor.mT, noise, lower=False)[..., 0]
 
 
+def _categorical(rng: np.random.Generator, p: np.ndarray, size: Any) -> np.ndarray:
+    return (rng.random((*(size or ()), 1)) >= p.cumsum(-1)[..., :-1]).sum(-1)
+
+
+def _multinomial(rng: np.random.Generator, n: np.ndarray, p: np.ndarray, size: Any) -> np.ndarray:
+    return rng.multinomial(n, p, size)
+
+
+# PyTensor draws the last two in a Python loop over the rows.
+OWN_GENERATORS: dict[str, Callable[..., np.ndarray]] = {
+    "CARRV": _conditional_autoregression,
+    "CategoricalRV": _categorical,
+    "MultinomialRV": _multinomial,
+}
+
+
 def lower_draw(
     tape: Tape, node: Apply, inputs: Sequence[Value], example: Callable[[Value], Any]
 ) -> Sequence[Value]:
@@ -35,7 +51,7 @@ def lower_draw(
         ("pytensor.", "pymc.")
     ) or has_custom_generator(op)
 
-    draw = _conditional_autoregression if type(op).__name__ == "CARRV" else op.rng_fn
+    draw = OWN_GENERATORS.get(type(op).__name__, op.rng_fn)
 
     def own_size(size: Any, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         if isinstance(size, np.ndarray):

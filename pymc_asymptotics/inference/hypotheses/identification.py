@@ -9,6 +9,7 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.fitting.doubts import UNCHANGED
 from pymc_asymptotics.fitting.information import exact_information
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.sandwich import data_terms
 from pymc_asymptotics.numerics.objective import Slice, Space
 from pymc_asymptotics.numerics.peak import Peak, maximise
 from pymc_asymptotics.objectives.restricted import Restriction
@@ -23,17 +24,32 @@ def flat_count(problem: Problem, points: Sequence[np.ndarray], width: np.ndarray
     for x in points:
         x = np.where(space.logarithmic & (np.abs(x - space.neutral) > 5), space.neutral, x)
         x = x + 1e-2 * width * np.cos(np.arange(len(x)))
+        if _observed_scores_span(problem, x, width):
+            return 0
         try:
             matrix = exact_information(problem, x, np.diag(width))
         except ModelError:  # nothing can be drawn at this point
             matrix = None
         matrix = problem.objective.hessian(x) if matrix is None else matrix
-        scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-18 * np.abs(matrix).max(1))) + 1e-150
-        sizes = np.abs(np.linalg.eigvalsh(np.nan_to_num(matrix / np.outer(scale, scale))))
-        least = min(least, int(np.sum(sizes < (1e-13 if problem.objective.exact else 1e-8))))
+        least = min(least, _lost_rank(matrix, 1e-13 if problem.objective.exact else 1e-8))
         if not least:
             break
     return least
+
+
+def _observed_scores_span(problem: Problem, x: np.ndarray, width: np.ndarray) -> bool:
+    """A cheap proof of full rank, since a ridge is level for every observation."""
+    rows = sum(map(problem.snapshot.size, problem.snapshot.observed))
+    if problem.density.latents or not 500 < rows < 2e7 / len(x):
+        return False
+    scores = data_terms(problem).slopes((x,), np.diag(width))
+    return not _lost_rank(scores @ scores.T, 1e-6)
+
+
+def _lost_rank(matrix: np.ndarray, tolerance: float) -> int:
+    scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-18 * np.abs(matrix).max(1))) + 1e-150
+    sizes = np.abs(np.linalg.eigvalsh(np.nan_to_num(matrix / np.outer(scale, scale))))
+    return int(np.sum(sizes < tolerance))
 
 
 def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:
