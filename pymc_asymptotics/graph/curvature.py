@@ -50,7 +50,7 @@ class SparseJacobian:
             raise TooDenseError
         self.probes = jacobian_probes(thin, self.full)
         self.direction = vector(width)
-        self.product = directional(flatten(outputs), wrt, self.direction)
+        self.product = directional(flatten(outputs), {wrt: self.direction})
         self.context = context.taking(self.direction)
 
     @cached_property

@@ -1,6 +1,7 @@
 """Symbolic derivatives, with one exception for the many ways in which an Op can lack one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, disconnected_type
@@ -59,10 +60,11 @@ def inner(a: Variable, b: Variable) -> Variable:
     return (a * b).sum()
 
 
-def directional(output: Variable, wrt: Variable, direction: Variable) -> Variable:
-    """The Jacobian times `direction`, by two reverse passes, which more Ops support."""
+def directional(output: Variable, directions: Mapping[Variable, Variable]) -> Variable:
+    """The change along each input's direction, by two reverse passes, which more Ops support."""
     weights = pt.ones_like(output)  # any value serves, but sparse Ops would drop zeros
-    return gradient(inner(gradient(inner(output, weights), wrt), direction), weights)
+    slopes = gradients(inner(output, weights), list(directions))
+    return gradient(reduce(pt.add, map(inner, slopes, directions.values())), weights)
 
 
 def flatten(tensors: Sequence[Variable]) -> Variable:

@@ -33,11 +33,17 @@ def _multinomial(rng: np.random.Generator, n: np.ndarray, p: np.ndarray, size: A
     return rng.multinomial(n, p, size)
 
 
-# PyTensor draws the last two in a Python loop over the rows.
+def _half_normal(rng: np.random.Generator, loc: Any, scale: Any, size: Any) -> np.ndarray:
+    return loc + np.abs(rng.normal(0, scale, size))
+
+
+# PyTensor draws the second and third in a Python loop. For the last it imports scipy.stats, which
+# takes longer than a fit, and the start of an LKJ factor would need it.
 OWN_GENERATORS: dict[str, Callable[..., np.ndarray]] = {
     "CARRV": _conditional_autoregression,
     "CategoricalRV": _categorical,
     "MultinomialRV": _multinomial,
+    "HalfNormalRV": _half_normal,
 }
 
 

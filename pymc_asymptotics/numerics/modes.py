@@ -34,8 +34,10 @@ def other_peaks(
         suspects = screened[dips][np.argsort(-path[0, dips])][: max(afforded // 2, 2)]
         if not len(z := np.vstack([z[:afforded], suspects])):
             return []
+        # However few the starts, each step pays for a call.
+        steps = int(np.clip(seconds / cost.call, 15, 40))
         z, values, _ = ascend_together(
-            lambda z, _: whitened.gradients(z), z, 40, 10.0, 1e-2, returning
+            lambda z, _: whitened.gradients(z), z, steps, 10.0, 1e-2, returning
         )
         away = ~returning(z, whitened.gradients(z)[1])
     ends, values, found = normal.place(z[away]), values[away], [first]

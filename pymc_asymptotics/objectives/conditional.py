@@ -68,7 +68,7 @@ class Trace:
         if len(self.involved):
             extra = vector(theta.type.shape[0] if self.forward else schedule.outputs[0].size)
             graph = (
-                directional(product, theta, extra)
+                directional(product, {theta: extra})
                 if self.forward
                 else gradient(inner(product, extra), theta)
             )

@@ -61,10 +61,10 @@ class Outputs:
         output = flatten(list(self.graphs.values()))
         directions = [vector(wrt.type.shape[0]) for wrt in self.wrt]
         try:
-            parts = [directional(output, *pair) for pair in zip(self.wrt, directions, strict=True)]
+            change = directional(output, dict(zip(self.wrt, directions, strict=True)))
         except NoDerivativeError:
             return None
-        outputs = [output[:0], sum(parts[1:], parts[0])]
+        outputs = [output[:0], change]
         return self.context.taking(*directions).program(outputs, derivative=True)
 
     def slopes(self, arguments: tuple[np.ndarray, ...], *directions: np.ndarray) -> np.ndarray:
