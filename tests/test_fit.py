@@ -248,3 +248,22 @@ def test_a_potential_must_be_assigned():
     for prior, expected in ((["penalty"], Y.mean()), ([], Y.mean() / 2)):
         fit = pma.find_mle(pma.wrap(model, prior_potentials=prior))
         assert fit.estimate["m"].item() == approx(expected)
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson", "classes"])
+def test_expected_information_of_many_coefficients(family):
+    rng = np.random.default_rng(5)
+    width, classes = (4, 12) if family == "classes" else (40, 1)
+    x = rng.normal(size=(1500, width))
+    with pm.Model() as model:
+        eta = x @ pm.Normal("b", shape=(width, classes))
+        if family == "classes":  # more arguments for each observation than the probes can span
+            logits = pm.math.concatenate([np.zeros((1500, 1)), eta], 1)
+            pm.Categorical("y", logit_p=logits, observed=rng.integers(13, size=1500))
+        elif family == "poisson":
+            pm.Poisson("y", pm.math.exp(eta[:, 0]), observed=rng.poisson(1, 1500))
+        else:
+            pm.Normal("y", eta[:, 0], pm.HalfNormal("sigma"), observed=rng.normal(size=1500))
+    # With a canonical link, the two informations are equal at the maximum.
+    observed, expected = (pma.find_mle(model, covariance=kind) for kind in ("observed", "expected"))
+    np.testing.assert_allclose(expected.covariance, observed.covariance, rtol=1e-4, atol=1e-8)

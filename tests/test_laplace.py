@@ -156,7 +156,7 @@ def test_more_coefficients_than_rows_have_a_posterior_though_no_joint_mode():
     weights = stats.norm.pdf(grid, 0, 3) * [
         stats.multivariate_normal(cov=x @ x.T + s**2 * np.eye(8)).pdf(y) for s in grid
     ]
-    assert float(sigma.mean()) == pytest.approx(np.average(grid, weights=weights), abs=0.1)
+    assert float(sigma.mean()) == approx(np.average(grid, weights=weights), abs=0.1)
 
 
 def test_many_slight_skews_add_up_to_a_long_shift():
@@ -188,9 +188,9 @@ def test_latents_that_are_far_from_normal_are_sampled_with_the_parameters():
     heights = stats.dirichlet_multinomial.logpmf(y, a[:, None, None] * np.ones(6), 30).sum(1) - a
     weights = special.softmax(heights)
     mean, sd = weights @ a, np.sqrt(np.cov(a, aweights=weights, ddof=0))
-    assert idata.posterior["a"].mean() == pytest.approx(mean, abs=0.12 * sd)
+    assert idata.posterior["a"].mean() == approx(mean, abs=0.12 * sd)
     evidence = special.logsumexp(heights) + np.log(0.002)
-    assert idata["fit"]["log_evidence"] == pytest.approx(evidence, abs=0.3)
+    assert idata["fit"]["log_evidence"] == approx(evidence, abs=0.3)
 
 
 @pytest.mark.filterwarnings("error::pymc_asymptotics.AsymptoticsWarning")
@@ -198,4 +198,31 @@ def test_an_angle_is_not_said_to_have_infinite_variance():
     with pm.Model():
         pm.VonMises("y", pm.VonMises("mu", 0, 0.1), 1, observed=[3.0, -2.9, 2.5, 2.8, -3.1, 2.2])
         mu = pma.laplace(random_seed=0, progressbar=False).posterior["mu"]
-    assert np.abs(np.angle(np.exp(1j * mu).mean())) == pytest.approx(2.85, abs=0.1)
+    assert np.abs(np.angle(np.exp(1j * mu).mean())) == approx(2.85, abs=0.1)
+
+
+def wide_regression(rows, columns):
+    """The model, and sigma's exact posterior mean, sd and log evidence, on a grid."""
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(rows, columns))
+    y = rng.normal(x @ rng.normal(0, 0.1, columns))
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("b", shape=columns), pm.HalfNormal("sigma"), observed=y)
+    eigenvalues, vectors = np.linalg.eigh(x @ x.T)
+    grid, step = np.linspace(0.3, 2, 2000, retstep=True)
+    spread = np.sqrt(np.maximum(eigenvalues, 0) + grid[:, None] ** 2)
+    density = stats.norm.logpdf(y @ vectors, 0, spread).sum(1) + stats.halfnorm.logpdf(grid)
+    weights = special.softmax(density)
+    mean = weights @ grid
+    evidence = special.logsumexp(density) + np.log(step)
+    return model, mean, np.sqrt(weights @ (grid - mean) ** 2), evidence
+
+
+@pytest.mark.parametrize("rows, columns", [(1500, 150), (900, 80), (600, 200), (520, 410)])
+def test_a_scale_that_many_coefficients_push_far_from_its_mode(rows, columns):
+    model, mean, sd, evidence = wide_regression(rows, columns)
+    idata = pma.laplace(model, random_seed=1, progressbar=False)
+    sigma = idata.posterior["sigma"]
+    assert abs(sigma.mean() - mean) < 0.12 * sd
+    assert float(sigma.std()) == approx(sd, rel=0.1)
+    assert float(idata["fit"]["log_evidence"]) == approx(evidence, abs=0.3)

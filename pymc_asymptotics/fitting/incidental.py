@@ -40,13 +40,19 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
         # A count of many trials or events informs its parameter however few the rows.
         if each > max(FEW, min(count / 4, 5 * FEW)) or _large_counts(problem):
             continue
+        if np.median(rows[block.span]) > each:  # the elements share their rows
+            each, outlook = sum(sizes) / count, "With so few for each, their estimates are unsteady"
+        else:
+            outlook = (
+                "More rows would bring more elements, not more information on each, so their "
+                "estimates never settle"
+            )
         findings.append(
             Finding(
                 "growing_dimension",
                 (name,),
                 f"{name} has {count:,} elements, each informed by about {each:.3g} observation"
-                f"{'s' * (each != 1)}. More rows would bring more elements, not more information "
-                "on each, so their estimates never settle and they can bias the other parameters.",
+                f"{'s' * (each != 1)}. {outlook} and they can bias the other parameters.",
                 f"Give {name} a prior with a learned mean and scale so that it is a random effect, "
                 f"or integrate it out as it is with `pma.wrap(model, latent=[{name!r}])`.",
                 {"elements": count, "observations_each": each, "rows": rows[block.span]},

@@ -8,11 +8,13 @@ from scipy.special import expit, logit
 from pymc_asymptotics.errors import ModelError, warn
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
+from pymc_asymptotics.numerics.skeleton import Weighted, spanned_squares, summed_squares
 from pymc_asymptotics.objectives.mapping import Outputs
 
 type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of each one's width
 
 MISSING_MASS = 1e-6
+MANY_PARAMETERS = 32
 SIMULATION_ERROR = 0.005
 SIMULATION_SECONDS = 10.0  # estimated work
 
@@ -121,25 +123,29 @@ def _one_variable(
     if term.shapes[name] != (snapshot.size(name),):
         return None
     draws = draws.reshape(len(draws), -1)
-    together = max(2**20 // max(size * draws.shape[1], 1), 1)
-    for rule in [_counting(draws)] if discrete else _continuous_rules(problem, name, x, draws):
-        mass, information = np.zeros(draws.shape[1]), np.zeros((size, size))
+
+    def scores(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return term.slopes((y.reshape(len(y), 1, *snapshot.shapes[name]), x), directions)
+
+    def weigh(rule: Iterator[Nodes], mass: np.ndarray) -> Iterator[Weighted]:
         for y, log_width in rule:
-            y = y.reshape(len(y), *snapshot.shapes[name])
-            weights = np.nan_to_num(np.exp(term.flat(y, x) + log_width), posinf=0)
+            log_density = term.flat(y.reshape(len(y), *snapshot.shapes[name]), x)
+            weights = np.nan_to_num(np.exp(log_density + log_width), posinf=0)
             mass += weights.sum(0)
-            used = np.flatnonzero(weights.max(1) > 1e-14)
-            for start in range(0, len(used), together):
-                nodes = used[start : start + together]
-                scores = term.slopes((y[nodes, None], x), basis.T) * np.sqrt(weights[nodes, None])
-                scores = np.where(weights[nodes, None] > 1e-300, scores, 0)
-                information += (scores @ scores.mT).sum(0)
+            if (used := weights.max(1) > 1e-14).any():
+                yield y[used], weights[used]
             if mass.min() > 1 - (1e-10 if discrete else MISSING_MASS) and (
-                discrete or not len(used)
+                discrete or not used.any()
             ):
                 break
-        if np.abs(mass - 1).max() < MISSING_MASS and np.isfinite(information).all():
-            return information
+
+    for add_up in (spanned_squares, summed_squares)[size <= MANY_PARAMETERS :]:
+        for rule in [_counting(draws)] if discrete else _continuous_rules(problem, name, x, draws):
+            mass = np.zeros(draws.shape[1])
+            information = add_up(scores, weigh(rule, mass), basis.T)
+            complete = np.abs(mass - 1).max() < MISSING_MASS
+            if complete and information is not None and np.isfinite(information).all():
+                return information
     return None
 
 

@@ -21,9 +21,11 @@ from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.sample import Sample, plain
 from pymc_asymptotics.numerics.skewness import shifted
 from pymc_asymptotics.numerics.tempering import temper
+from pymc_asymptotics.numerics.variational import nearest_normal
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
 SLOW, AFFORDABLE = 1.5, 8.0
+WIDE = 100  # dimensions beyond which gradients fit a normal more cheaply than weights do
 SCOUTED = 20  # dimensions up to which random directions can find a long tail
 
 
@@ -63,6 +65,10 @@ def correct(
                 and (sample := shifted(objective, normal, rng, draws, tolerance))
             ):
                 return sample
+            if size > WIDE and objective.exact:
+                modes = [normal := nearest_normal(objective, normal, rng)]
+                if sample := shifted(objective, normal, rng, draws, tolerance, recentred=True):
+                    return sample
             dear = size <= emulator.MAX_SIZE and cost.value > 4e-5 * (1 + size / 4)
             if dear and (sample := _emulated(values, normal, rng, draws, wanted, tolerance)):
                 return sample
@@ -126,7 +132,11 @@ def _weigh(
 ) -> tuple[Sample | None, Pool]:
     """Importance sampling, unless its weights show that it has failed."""
     size = len(modes[0].mean)
-    pool = adapt(target, modes, rng, 1000 + 10 * size if seconds > 2e-5 else 2000 + 20 * size)
+    count = 1000 + 10 * size if seconds > 2e-5 else 2000 + 20 * size
+    pool = Pool.first(target, modes, rng, 1000) if size > WIDE else None
+    adaptable = size <= WIDE or count * (seconds + 2e-10 * size**2) < SLOW / 3
+    if pool is None or (pool.efficiency < 0.3 and adaptable):
+        pool = adapt(target, modes, rng, count)
     if pool.efficiency < 0.03:
         return None, pool
     most = max(min(AFFORDABLE / max(seconds, 1e-7), 4e7 / size), 0.6 * wanted)
@@ -139,6 +149,7 @@ def _weigh(
         light = shape < (0.7 if pool.efficiency > 0.1 else 0.55)
         if (even or light) and effective > min(0.4 * draws, 1000):
             break
+        last = last or not adaptable
         if not last:
             pool = Pool.draw(target, replace(pool.refitted(), df=3), rng, 2000)
         if last or pool.efficiency < 0.03:

@@ -59,6 +59,12 @@ class Pool:
         points = proposal.draw(rng, count)
         return cls(proposal, points, target(points) - proposal.values(points))
 
+    @classmethod
+    def first(
+        cls, target: Batched, modes: Sequence[Normal], rng: np.random.Generator, count: int
+    ) -> "Pool":
+        return cls.draw(target, Proposal(modes, 5 + len(modes[0].mean) / 2), rng, count)
+
     @property
     def efficiency(self) -> float:
         return effective_size(self.log_weights) / len(self.points)
@@ -121,8 +127,7 @@ def unseen_variance(pool: Pool, scouts: Pool) -> float:
 
 def adapt(target: Batched, modes: Sequence[Normal], rng: np.random.Generator, count: int) -> Pool:
     """The most efficient of a few rounds of moment matching."""
-    size = len(modes[0].mean)
-    best = pool = Pool.draw(target, Proposal(modes, 5 + size / 2), rng, count)
+    best = pool = Pool.first(target, modes, rng, count)
     for attempt in range(8):
         if not 0 < pool.efficiency < 0.7:
             break

@@ -66,7 +66,8 @@ class Quadratic:
 
     def eigen(self) -> tuple[np.ndarray, np.ndarray]:
         if self._eigen is None:
-            curvatures, vectors = np.linalg.eigh(self.a)
+            with threads_for(len(self.a) ** 3):
+                curvatures, vectors = np.linalg.eigh(self.a)
             flat = curvatures > -self.noise
             floor = 1e-15 if self.definite else 1e-12
             self._eigen = np.where(flat, np.maximum(np.abs(curvatures), floor), curvatures), vectors

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
 
+from pymc_asymptotics.numerics.threads import threads_for
+
 
 def balanced_normal(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
     """Standard normal draws with the right mean and covariance, where there are enough of them."""
@@ -44,10 +46,12 @@ class Normal:
         return np.linalg.norm(self.root, axis=1)
 
     def place(self, z: np.ndarray) -> np.ndarray:
-        return self.mean + z @ self.root.T
+        with threads_for(z.size * len(self.root)):
+            return self.mean + z @ self.root.T
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) @ self.inverse.T
+        with threads_for(x.size * len(self.root)):
+            return (x - self.mean) @ self.inverse.T
 
 
 @dataclass(frozen=True)

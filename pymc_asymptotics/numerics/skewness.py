@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_asymptotics.numerics.linalg import matmul
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.proposal import Normal, balanced_normal
 from pymc_asymptotics.numerics.sample import Sample
@@ -51,24 +52,34 @@ def shifted(
         skew = np.abs((shifts * (np.square(z @ margins.T) - 1)).mean(0)) - 2 * spread / np.sqrt(
             len(z)
         )
-        if largest > 0.25 and spread.max() < 2 * tolerance and not recentred:
-            # Many slight skews add up to a long shift. Measuring again from there verifies it.
+        if largest > 0.25 and largest * spread.max() < tolerance and not recentred:
+            # Many slight skews add up to a long shift, over which the curvature must hardly change.
             moved = replace(normal, mean=normal.place(np.mean(even, 0)))
             return shifted(objective, moved, rng, draws, tolerance, recentred=True)
-        if spread.max() > (2 if recentred else 6) * tolerance:
-            return None
-        if largest > 0.25 or skew.max() > 4 * tolerance:
+        if spread.max() > 6 * tolerance:
             return None
         noise = 2 * spread.max() / np.sqrt(len(z))
-        if noise < tolerance and len(z) >= min(size, 12):
+        enough = noise < tolerance and len(z) >= min(size, 12)
+        # Among many coordinates, the worst of a few gradients is mostly noise.
+        if (enough or not recentred) and (largest > 0.25 or skew.max() > 4 * tolerance):
+            return None
+        if enough:
             break
     error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
     if error > 1.5 * tolerance:
         return None
     shift = np.mean(even, 0)
     stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2
-    stretch = stretch if size <= len(z) / 2 else np.ones(size)
-    points = normal.place(shift) + balanced_normal(rng, draws, size) @ normal.root.T * stretch
+    points = balanced_normal(rng, draws, size)
+    if recentred:
+        # Directions of one length hide how the shift grows with the distance from the centre.
+        bend = shift - objective.gradients(normal.mean)[1] @ normal.root
+        if np.square(margins @ bend).max() > 0.075 * size or bend @ bend > 0.25 * size:
+            return None
+        points += (np.square(points).mean(1, keepdims=True) - 1) * bend
+    elif size > len(z) / 2:
+        stretch = np.ones(size)
+    points = normal.place(shift) + matmul(points, normal.root.T) * stretch
     top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
     cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
     return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)

@@ -12,8 +12,7 @@ from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.sample import Sample
 
 SECONDS = 30.0  # estimated work after which the run stops and reports what it has
-
-
+ADAPTABLE = 400  # dimensions; beyond them a metric fitted to the walkers closes in on them
 BRIDGE_POINTS = 4000
 METHOD = "sequential Monte Carlo"
 
@@ -28,9 +27,11 @@ def temper(
     cost = objective.cost
     each = cost.gradient + 2e-8 * objective.size * (1 + 0.01 * objective.size)
     count = int(np.clip(0.004 / each, np.clip(3 * objective.size, 100, 300), 1000))
+    adaptable = objective.size <= ADAPTABLE
+    count = count if adaptable else 100
     allowance = max(SECONDS / (count * each + cost.call), 200)
     x, frame = proposal.draw(rng, count), max(proposal.parts, key=lambda part: part.log_mass)
-    heat, step, spent = 0.0, 0.5, 0
+    heat, step, spent = 0.0 if adaptable else 1.0, 0.5, 0
 
     def walkers_at(x: np.ndarray, frame: Normal, heat: float) -> Walkers:
         def gradients(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,14 +63,18 @@ def temper(
 
     sweeps = max(-(-2 * draws // count), 8)
     while True:  # the earlier runs are warm-up for the last
-        frame = matched(frame, x, np.ones(len(x)))
+        frame = _fitted(frame, x)
         walkers, path, diverged = walkers_at(x[-count:], frame, 1), [], 0.0
+        levels = []
         for _ in range(sweeps):
             diverged += walkers.move(rng).mean() / sweeps
             path.append(frame.place(walkers.z))
+            levels.append(walkers.values)
             advance()
         x, step, spent = np.vstack(path), walkers.step, spent + walkers.evaluations
         effective, drift = _mixing(np.array(path))
+        # A spread that is slightly off in every coordinate shows only in the density.
+        drift = max(drift, _mixing(np.array(levels)[..., None])[1])
         settled = drift < 0.1 and effective > max(0.7 * draws, 3 * count)
         if settled or spent + 2 * walkers.evaluations > allowance:
             break
@@ -85,13 +90,19 @@ def temper(
     )
 
 
+def _fitted(frame: Normal, x: np.ndarray) -> Normal:
+    if len(x) > 10 * x.shape[1] or x.shape[1] <= ADAPTABLE:
+        return matched(frame, x, np.ones(len(x)))
+    return frame
+
+
 def _bridged(
     objective: Differentiable, frame: Normal, path: np.ndarray, rng: np.random.Generator
 ) -> float:
     """The log evidence by Meng and Wong's bridge, to a proposal fitted to half of the chains."""
     fitted, held = (np.vstack(list(half)) for half in np.array_split(path, 2, axis=1))
     held = held[rng.permutation(len(held))[:BRIDGE_POINTS]]
-    proposal = Proposal([matched(frame, fitted, np.ones(len(fitted)))], 5 + objective.size / 2)
+    proposal = Proposal([_fitted(frame, fitted)], 5 + objective.size / 2)
     own, drawn = (
         objective.values(x) - proposal.values(x) for x in (held, proposal.draw(rng, len(held)))
     )

@@ -8,17 +8,16 @@ import numpy as np
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, balanced_normal, matched
 from pymc_asymptotics.numerics.sample import Sample
-from pymc_asymptotics.numerics.tempering import temper
+from pymc_asymptotics.numerics.tempering import ADAPTABLE, temper
 from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.whole import Whole
 
-MAX_SIZE = 400  # of both together, since the sampler's metric is dense
 MAX_SECONDS = 1e-4  # estimated, for one evaluation
 
 
 def can_sample_jointly(marginal: Marginal) -> bool:
     conditional = marginal.conditional
-    return marginal.size + conditional.size <= MAX_SIZE and conditional.value.seconds < MAX_SECONDS
+    return marginal.size + conditional.size <= ADAPTABLE and conditional.value.seconds < MAX_SECONDS
 
 
 def sample_jointly(
