@@ -5,6 +5,7 @@ from pytest import approx
 from scipy import stats
 
 import pymc_asymptotics as pma
+from pymc_asymptotics.inference.studies import subsets
 
 QUIET = {"random_seed": 2, "progressbar": False}
 
@@ -86,3 +87,29 @@ def test_sizes_beyond_the_data_are_refused():
     with pm.Model(), pytest.raises(pma.OptionError, match="20 units"):
         pm.Normal("y", pm.Normal("mu"), observed=np.linspace(-1, 1, 20))
         pma.normality_path(sizes=[10, 50], **QUIET)
+
+
+@pytest.mark.parametrize("kind", ["logistic", "classes", "centred", "grouped"])
+def test_leaving_rows_out_equals_switching_them_off(kind, monkeypatch):
+    rng = np.random.default_rng(1)
+    x, group = rng.normal(1, 1, (240, 2)), np.arange(240) % 40
+    with pm.Model() as model:
+        data = pm.Data("x", x)
+        # Centring inside the graph ties each row to the others, so none may be left out.
+        eta = (data - data.mean(0) if kind == "centred" else data) @ pm.Normal("b", shape=2)
+        if kind == "classes":
+            logits = pm.math.stack([0 * eta, eta, -eta], 1)
+            pm.Categorical("y", logit_p=logits, observed=rng.integers(3, size=240))
+        elif kind == "grouped":
+            effect = pm.Normal("effect", 0, pm.HalfNormal("tau"), shape=40)
+            pm.Normal("y", eta + effect[group], observed=rng.normal(rng.normal(size=40)[group]))
+        else:
+            pm.Bernoulli("y", logit_p=eta, observed=rng.integers(2, size=240))
+    tables = []
+    for threshold in (0, np.inf):
+        monkeypatch.setattr(subsets, "WORTH_TRACING", threshold)
+        sizes = [15 if kind == "grouped" else 80]
+        tables.append(pma.normality_path(model, sizes=sizes, var_names=["b"], **QUIET).table)
+    exact = ["mode", "mle", "se"]
+    assert tables[0][exact].values == approx(tables[1][exact].values, rel=1e-4)
+    assert tables[0]["sd"].values == approx(tables[1]["sd"].values, rel=0.03)

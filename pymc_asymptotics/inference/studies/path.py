@@ -15,7 +15,7 @@ from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.integration import corrected_target, refined
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import normal_at
-from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
@@ -24,7 +24,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     marginal_segments,
     weighted_pool,
 )
-from pymc_asymptotics.inference.studies.subsets import units_of, with_switches
+from pymc_asymptotics.inference.studies.subsets import Subsets, units_of
 from pymc_asymptotics.numerics.importance import Pool
 from pymc_asymptotics.numerics.marginals import from_segments
 from pymc_asymptotics.numerics.peak import Peak
@@ -80,9 +80,8 @@ def normality_path(
             f"{listing(whole.state)} is discrete, so it has no limiting normal. Use `pma.study`."
         )
     names = followed(whole, var_names)
-    masked, shapes = with_switches(wrapped)
-    lengths = [int(np.prod(shape)) for shape in shapes.values()]
-    units = units_of(whole, sum(lengths))
+    subsets = Subsets(wrapped)
+    units = units_of(whole, sum(int(np.prod(shape)) for shape in subsets.shapes.values()))
     if (total := units.max() + 1) < 3:
         raise ModelError(
             f"{listing(whole.density.data_names)} has too few independent terms ({total}) for "
@@ -95,14 +94,9 @@ def normality_path(
     rank, tables, findings = rng.permutation(total)[units], {}, []
     with progress(progressbar, "Refitting on subsets", len(sizes)) as advance, silenced():
         for n in sizes:
-            pieces = np.split(rank < n, np.cumsum(lengths)[:-1])
-            masks = {
-                name: piece.reshape(shapes[name])
-                for name, piece in zip(shapes, pieces, strict=True)
-            }
             tables[n] = pd.DataFrame(np.nan, labels_of(whole, names), COLUMNS)
             try:
-                _fill(tables[n], masked, masks, names, rng)
+                _fill(tables[n], subsets, rank < n, names, rng)
             except AsymptoticsError as error:
                 remedy = "Some of that size's columns are NaN."
                 findings.append(Finding("failed_refits", (), f"At n = {n:,}: {error}", remedy))
@@ -114,15 +108,14 @@ def normality_path(
 
 def _fill(
     table: pd.DataFrame,
-    masked: Wrapped,
-    masks: dict[str, np.ndarray],
+    subsets: Subsets,
+    included: np.ndarray,
     names: list[str],
     rng: np.random.Generator,
 ) -> None:
     """The posterior's columns first, since they exist even where the MLE does not."""
-    posterior, natural, likelihood = (
-        masked.problem(target).observing(masks)
-        for target in ("unconstrained", "posterior", "likelihood")
+    posterior, natural, likelihood = subsets.problems(
+        included, "unconstrained", "posterior", "likelihood"
     )
     outputs = posterior.chosen(tuple(names))
     posterior = corrected_target(
@@ -140,7 +133,7 @@ def _fill(
     found = estimates(likelihood, peak, likelihood.chosen(tuple(names)))
     table["mle"], table["se"] = found.value, found.se
     transforms = [
-        getattr(masked.snapshot.transforms.get(n), "name", "")
+        getattr(posterior.snapshot.transforms.get(n), "name", "")
         for n, s in outputs.shapes.items()
         for _ in np.ndindex(s)
     ]
