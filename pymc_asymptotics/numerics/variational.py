@@ -11,7 +11,7 @@ ROUNDS = 4
 
 
 def nearest_normal(objective: Objective, normal: Normal, rng: np.random.Generator) -> Normal:
-    """Newton's method on the mean gradient and mean Hessian (Opper and Archambeau, 2009).
+    """The Gaussian variational fit, by Newton's method on the mean gradient and mean Hessian.
 
     In many dimensions the Hessians at one pair of opposite draws are already near their mean.
     """
