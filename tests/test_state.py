@@ -62,6 +62,7 @@ def settings(model):
         (config.cxx, config.mode, config.linker, config.floatX, config.on_opt_error),
         list(warnings.filters),
         sys.getrecursionlimit(),
+        gc.get_threshold(),
         pm.Model.get_context(error_if_none=False),
         list(model.named_vars),
         pytensor.dprint(model.basic_RVs, file="str"),

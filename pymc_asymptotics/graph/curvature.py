@@ -17,6 +17,7 @@ from pymc_asymptotics.graph.program import CHUNK_ELEMENTS, Program
 from pymc_asymptotics.numerics.colouring import Probes, jacobian_probes, symmetric_probes
 from pymc_asymptotics.numerics.gram import Gram
 from pymc_asymptotics.numerics.segments import pattern_of
+from pymc_asymptotics.numerics.threads import side_by_side
 
 MAX_ENTRIES = 60_000_000
 
@@ -59,6 +60,19 @@ class SparseJacobian:
         # Probes only pick a design matrix's columns, so a long batch only costs memory.
         program.chunk = min(program.chunk, max(CHUNK_ELEMENTS // max(self.height, 1), 8))
         return program
+
+    def at(self, *point: np.ndarray) -> np.ndarray:
+        """The products `(probe, row)` at a single point."""
+        program, vectors = self.program, self.probes.vectors
+        products, call = np.empty((len(vectors), self.height)), program.given(*point)
+
+        def fill(start: int) -> None:
+            piece = slice(start, start + program.chunk)
+            products[piece] = call(vectors[piece])[1]
+
+        # Moving an element through memory costs as much as forty multiply-adds.
+        list(side_by_side(fill, range(0, len(vectors), program.chunk), 40 * products.size))
+        return products
 
     def gram(self, rows: np.ndarray, columns: np.ndarray) -> Gram:
         return Gram((rows, columns), self.probes, self.full, self.height)

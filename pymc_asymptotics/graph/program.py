@@ -52,7 +52,9 @@ class Program:
         self._forced = backend == "numba"
         varying = max((v.size for v in schedule.slot if not v.constant), default=1) or 1
         largest = max(value.size for value in schedule.slot)
-        self.chunk = max(CHUNK_ELEMENTS // varying, min(largest // varying, 32), 1)
+        # A design matrix is read once a chunk, which is worth arrays larger than the cache.
+        shared = min(largest // varying, 32, max(32 * CHUNK_ELEMENTS // varying, 6))
+        self.chunk = max(CHUNK_ELEMENTS // varying, shared, 1)
         if loops:
             self.chunk = max(self.chunk, 32 * CHUNK_ELEMENTS // varying)
 

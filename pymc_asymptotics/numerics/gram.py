@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_asymptotics.numerics.colouring import Probes
 from pymc_asymptotics.numerics.segments import Summer, expand
+from pymc_asymptotics.numerics.threads import side_by_side, threads_for
 
 ROWS_AT_ONCE = 2048
 FEW_HUBS = 8
@@ -65,17 +66,19 @@ class Gram:
         rows = rows.reshape(*d.shape[:-1], len(hubs), self.height)
         product = full[..., hubs] @ (rows @ full.mT)
         product, d = product + product.mT, d.take(diagonal, -1)
-        # In pieces that stay in the cache: the weighted copy is as large as the data.
-        for start in range(0, self.height, ROWS_AT_ONCE):
+
+        def piece(start: int) -> np.ndarray:
+            # It stays in the cache, whereas a whole weighted copy is as large as the data.
             columns, weights = (
                 x[..., start : start + ROWS_AT_ONCE] for x in (full, d[..., None, :])
             )
             if (weights <= 0).all():  # BLAS halves the work for a matrix times its own transpose
                 scaled = columns * np.sqrt(-weights)
-                product -= scaled @ scaled.mT
-            else:
-                product += (columns * weights) @ columns.mT
-        return product
+                return -(scaled @ scaled.mT)
+            return (columns * weights) @ columns.mT
+
+        starts = range(0, self.height, ROWS_AT_ONCE)
+        return sum(side_by_side(piece, starts, product.size * self.height), product)
 
     def _middle_times(self, d: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self.diagonal:
@@ -97,7 +100,8 @@ class Gram:
         weighted = self._middle_times(d, full)
         values = j.reshape(*j.shape[:-2], 1, -1).take(self.side.source, -1)
         mixed = self._by_thin(weighted.take(self.side.rows, -1) * values)
-        corner = (full @ weighted.mT)[..., *self.corner]
+        with threads_for(weighted.size * len(self.full)):
+            corner = (full @ weighted.mT)[..., *self.corner]
         return np.concatenate([thin, mixed.reshape(*mixed.shape[:-2], -1), corner], -1)
 
     @cached_property

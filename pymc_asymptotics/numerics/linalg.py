@@ -17,7 +17,7 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a * b
     if a.ndim == b.ndim == 2:
         a, b = (x.copy() if 0 in x.strides else x for x in (a, b))  # or NumPy will not use BLAS
-        with threads_for(max(a.size * b.shape[1], 40 * a.size, 40 * b.size)):
+        with threads_for(a.size * b.shape[1]):
             return a @ b
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if not math.prod(shape) or not a.size:
@@ -33,8 +33,7 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Unit vectors, which is how a Jacobian is probed, only pick rows of the matrix."""
     if matrix.shape[0] < 48 or (np.count_nonzero(rows, axis=1) > 1).any():
-        # Reading a large matrix costs as much as forty multiply-adds an element.
-        with threads_for(max(len(rows), 40) * matrix.size):
+        with threads_for(len(rows) * matrix.size):
             return rows @ matrix
     picked = (rows != 0).argmax(1)
     scales = rows[np.arange(len(rows)), picked, None]

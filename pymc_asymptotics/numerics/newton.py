@@ -206,7 +206,8 @@ def _advance(
             ratio = gain / expected
             radius = length / 3 if ratio < 0.25 else max(radius, 2.5 * length * (ratio > 0.7))
             # An exponential takes Newton one e-fold a step, so go on while that pays.
-            while ratio > 1.2 and 2 * reach <= LOG_STEP and gain > 1e-7 and length < 1e3 * started:
+            slow = ratio > (1.2 if persist else 1.5)  # an updated Hessian is often a little off
+            while slow and 2 * reach <= LOG_STEP and gain > 1e-7 and length < 1e3 * started:
                 further = objective.gradients(x + 2 * step)
                 if not (further[0] > new_value + 0.05 * gain and np.isfinite(further[1]).all()):
                     break

@@ -13,6 +13,7 @@ from pymc_asymptotics.numerics.newton import Climb, Style, climb
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.probes import (
     NEGLIGIBLE,
+    VISIBLE,
     believable_scale,
     best_across,
     curved_escape,
@@ -241,7 +242,9 @@ def _escape(
     ]
     if has_cholesky(-top.hessian):
         root = inverse_root(-top.hessian)
-        ways.append(8 * root @ (top.gradient @ root))
+        onward = 8 * root @ (top.gradient @ root)
+        if objective.values(top.x - 4 * onward) < top.value - VISIBLE:
+            ways.append(onward)
     way = straight_escape(objective, top, ways)
     return curved_escape(objective, top, space) if way is None else way
 

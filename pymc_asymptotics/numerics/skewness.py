@@ -29,9 +29,10 @@ def shifted(
     even: list[np.ndarray] = []
     odd: list[np.ndarray] = []
     ratios: list[float] = []
+    noise = 0.0
     while len(z) < 400:
         # Orthogonal directions of a fixed length make the mean exact for a cubic.
-        pairs = min(size, 16) if len(z) else min(size, 6)
+        pairs = min(size, 6 if noise < tolerance else 16)
         frames = [
             np.linalg.qr(rng.standard_normal((size, pairs)))[0].T for _ in range(-(-4 // pairs))
         ]

@@ -4,9 +4,12 @@ NumPy and SciPy each ship a BLAS whose idle threads spin, so alternating between
 core with another process, makes a 300 by 300 product many times slower than one thread would.
 """
 
+import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
@@ -28,6 +31,7 @@ class _Limit:
     def __init__(self) -> None:
         self.lock, self.callers, self.lifted = threading.Lock(), 0, 0
         self.original: list[int] = []
+        self.collection = gc.get_threshold()
 
     @contextmanager
     def changed(self, callers: int, lifted: int) -> Iterator[None]:
@@ -41,9 +45,13 @@ class _Limit:
         with self.lock:
             if not self.callers and not self.lifted:
                 self.original = [library.num_threads for library in _libraries()]
+                self.collection = gc.get_threshold()
             self.callers, self.lifted = self.callers + callers, self.lifted + lifted
             for library, count in zip(_libraries(), self.original, strict=True):
                 library.set_num_threads(1 if self.callers and not self.lifted else count)
+            # A full collection walks all that PyMC has imported, which takes half as long as a fit.
+            young, middle, old = self.collection
+            gc.set_threshold(young, middle, old * (3 if self.callers else 1))
 
 
 _LIMIT = _Limit()
@@ -51,7 +59,7 @@ _LIMIT = _Limit()
 
 @contextmanager
 def numerical_work() -> Iterator[None]:
-    """For the length of a public call: one BLAS thread, and no floating-point warnings."""
+    """For the length of a public call: one BLAS thread, fewer collections, no float warnings."""
     with _LIMIT.changed(1, 0), np.errstate(all="ignore"):
         yield
 
@@ -59,3 +67,18 @@ def numerical_work() -> Iterator[None]:
 def threads_for(multiply_adds: float) -> Any:
     """A context in which a large enough job has the user's threads back."""
     return _LIMIT.changed(0, 1) if multiply_adds > LARGE else ExitStack()
+
+
+def side_by_side[T, R](
+    function: Callable[[T], R], pieces: Iterable[T], multiply_adds: float
+) -> Iterator[R]:
+    """Like `map`, on as many threads as the user gives BLAS if the job is large enough.
+
+    BLAS shares out a product itself, but not the copying and scaling that lead up to it.
+    """
+    if multiply_adds <= LARGE:
+        yield from map(function, pieces)
+        return
+    context = copy_context()  # it holds NumPy's error state
+    with _LIMIT.changed(1, 0), ThreadPoolExecutor(max(_LIMIT.original, default=1)) as pool:
+        yield from pool.map(lambda piece: context.copy().run(function, piece), pieces)

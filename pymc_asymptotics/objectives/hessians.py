@@ -8,7 +8,6 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.curvature import Curvature
 from pymc_asymptotics.graph.derivatives import gradient, inner
-from pymc_asymptotics.numerics.threads import threads_for
 
 
 class CutHessian:
@@ -23,14 +22,9 @@ class CutHessian:
         self._side: tuple[np.ndarray, np.ndarray] | None = None
 
     def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
-        with threads_for(self.curvature.size * len(self.gram.full) ** 2):
-            return self._assemble(data, x)
-
-    def _assemble(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
         side = self._side
         if side is None or data:
-            jacobian = self.curvature.jacobian
-            j = jacobian.program(*data, x, jacobian.probes.vectors)[1]
+            j = self.curvature.jacobian.at(*data, x)
             side = self._side = j, self.gram.pairs(j)
         d = self.curvature.entries(self.program(*data, x, self.vectors)[1])
         hessian, rows, columns = np.zeros((len(x), len(x))), self.gram.rows, self.gram.columns

@@ -115,5 +115,5 @@ def _by_selected_inverse(problem: Problem, graph: object, mode: Mode) -> np.ndar
     plan = Elimination(np.append(gram.rows, own.rows), np.append(gram.columns, own.columns), size)
     # An entry in both patterns is listed twice, and the later value, the real one, is kept.
     inverse = plan.factor(np.append(np.zeros(len(gram.rows)), mode.curvature[0])).inverse()
-    side = jacobian.program(mode.theta[0], mode.u[0], jacobian.probes.vectors)[1]
+    side = jacobian.at(mode.theta[0], mode.u[0])
     return gram.pull_middle(inverse[plan.entry_slot[: len(gram.rows)]], side, gram.pairs(side))
