@@ -226,3 +226,17 @@ def test_a_scale_that_many_coefficients_push_far_from_its_mode(rows, columns):
     assert abs(sigma.mean() - mean) < 0.12 * sd
     assert float(sigma.std()) == approx(sd, rel=0.1)
     assert float(idata["fit"]["log_evidence"]) == approx(evidence, abs=0.3)
+
+
+def test_hundreds_of_skewed_parameters_and_their_evidence():
+    y, grid = np.random.default_rng(0).poisson(1, 400), np.linspace(-25, 8, 3301)
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Normal("b", 0, 3, shape=400)), observed=y)
+        idata = pma.laplace(random_seed=1, progressbar=False)
+    density = stats.norm.logpdf(grid, 0, 3) + stats.poisson.logpmf(y[:, None], np.exp(grid))
+    weights = special.softmax(density, 1)
+    mean = weights @ grid
+    sd = np.sqrt(weights @ grid**2 - mean**2)
+    assert np.abs((idata.posterior["b"].values[0].mean(0) - mean) / sd).max() < 0.2
+    evidence = (special.logsumexp(density, 1) + np.log(0.01)).sum()
+    assert float(idata["fit"]["log_evidence"]) == approx(evidence, abs=1)

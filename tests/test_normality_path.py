@@ -1,10 +1,13 @@
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from pytest import approx
 from scipy import stats
 
 import pymc_asymptotics as pma
+from pymc_asymptotics.graph.program import evaluate
+from pymc_asymptotics.graph.rows import on_rows
 from pymc_asymptotics.inference.studies import subsets
 
 QUIET = {"random_seed": 2, "progressbar": False}
@@ -113,3 +116,12 @@ def test_leaving_rows_out_equals_switching_them_off(kind, monkeypatch):
     exact = ["mode", "mle", "se"]
     assert tables[0][exact].values == approx(tables[1][exact].values, rel=1e-4)
     assert tables[0]["sd"].values == approx(tables[1]["sd"].values, rel=0.03)
+
+
+def test_rows_stay_together_where_a_clip_hides_that_they_mix():
+    x, a, kept = pt.vector("x"), pt.scalar("a"), np.arange(10) < 4
+    given = {a: np.array(-50.0)}, {x: np.arange(10.0)}, kept
+    assert on_rows(pt.clip(a + x - x.mean(), 1, 9), *given) is None
+    assert on_rows(pt.clip(a + x.cumsum(), 1, 9), given[0], given[1], ~kept) is None
+    assert on_rows(pt.clip(a + x * pt.arange(x.shape[0]), 1, 9), given[0], given[1], ~kept) is None
+    assert evaluate([on_rows(a + x, *given)], {a: np.array(1.0)})[0] == approx([1, 2, 3, 4])

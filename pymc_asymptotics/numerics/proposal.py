@@ -108,3 +108,8 @@ def matched(normal: Normal, x: np.ndarray, weights: np.ndarray, log_mass: float 
         (1 - share) * covariance + share * simple + 1e-9 * np.eye(len(mean))
     )
     return Normal(normal.place(mean), normal.root @ factor, log_mass)
+
+
+def rescaled(normal: Normal, x: np.ndarray) -> Normal:
+    """Like `matched`, for points that are too few or too dependent to show correlations."""
+    return Normal(x.mean(0), normal.root * normal.whiten(x).std(0))

@@ -69,6 +69,11 @@ def shifted(
     error = float(np.hypot(noise, spread.max() * (largest + spread.max())))
     if error > 1.5 * tolerance:
         return None
+    doubtful = np.argsort(-spread)[:4]
+    if size > len(z) and _bends_far_out(
+        objective, normal, z[0], margins[doubtful[spread[doubtful] > tolerance]]
+    ):
+        return None
     shift = np.mean(even, 0)
     stretch = 1 + ((odd @ margins.T) * (z @ margins.T)).mean(0) / 2 + np.square(spread) / 2
     points = balanced_normal(rng, draws, size)
@@ -84,3 +89,13 @@ def shifted(
     top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
     cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
     return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
+
+
+def _bends_far_out(
+    objective: Objective, normal: Normal, typical: np.ndarray, units: np.ndarray
+) -> bool:
+    """A few random directions seldom reach any one coordinate's tail, so go there."""
+    feet = np.multiply.outer([1, -1], typical - (units @ typical)[:, None] * units)
+    lines = feet + np.multiply.outer([-3, 0, 3], units)[:, None]
+    low, middle, high = objective.values(normal.place(lines)).mean(1)
+    return not (np.abs((low + high) / 2 - middle + 4.5) < 0.7).all()

@@ -3,17 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import log_expit, logsumexp
 
-from pymc_asymptotics.numerics.hamiltonian import Walkers
+from pymc_asymptotics.numerics.bridge import heated_walkers, log_evidence
 from pymc_asymptotics.numerics.importance import effective_size, resample
 from pymc_asymptotics.numerics.objective import Differentiable
-from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+from pymc_asymptotics.numerics.proposal import Proposal, matched, rescaled
 from pymc_asymptotics.numerics.sample import Sample
 
 SECONDS = 30.0  # estimated work after which the run stops and reports what it has
-ADAPTABLE = 400  # dimensions; beyond them a metric fitted to the walkers closes in on them
-BRIDGE_POINTS = 4000
 METHOD = "sequential Monte Carlo"
 
 
@@ -23,28 +20,20 @@ def temper(
     rng: np.random.Generator,
     draws: int,
     advance: Callable[[], None],
+    most_heated: int = 250,
 ) -> Sample:
+    """In more than `most_heated` dimensions a metric fitted at each heat closes in on the walkers.
+
+    There they start on the target itself, in the proposal's metric.
+    """
     cost = objective.cost
     each = cost.gradient + 2e-8 * objective.size * (1 + 0.01 * objective.size)
     count = int(np.clip(0.004 / each, np.clip(3 * objective.size, 100, 300), 1000))
-    adaptable = objective.size <= ADAPTABLE
+    adaptable = objective.size <= most_heated
     count = count if adaptable else 100
     allowance = max(SECONDS / (count * each + cost.call), 200)
     x, frame = proposal.draw(rng, count), max(proposal.parts, key=lambda part: part.log_mass)
     heat, step, spent = 0.0 if adaptable else 1.0, 0.5, 0
-
-    def walkers_at(x: np.ndarray, frame: Normal, heat: float) -> Walkers:
-        def gradients(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, slopes = objective.gradients(frame.place(z))
-            if heat < 1:
-                base, base_slopes = proposal.gradients(frame.place(z))
-                values, slopes = (
-                    base + heat * (values - base),
-                    base_slopes + heat * (slopes - base_slopes),
-                )
-            return values, slopes @ frame.root
-
-        return Walkers(gradients, frame.whiten(x), step)
 
     while heat < 1:
         ratios, rise = objective.values(x) - proposal.values(x), 1 - heat
@@ -55,7 +44,7 @@ def temper(
         heat = 1.0 if rise == 1 - heat else heat + rise
         x = x[resample(rng, rise * ratios, count)]
         frame = matched(frame, x, np.ones(count))
-        walkers = walkers_at(x, frame, heat)
+        walkers = heated_walkers(objective, proposal, heat, frame, x, step)
         for _ in range(2):
             walkers.move(rng)
         x, step, spent = frame.place(walkers.z), walkers.step, spent + walkers.evaluations
@@ -63,9 +52,9 @@ def temper(
 
     sweeps = max(-(-2 * draws // count), 8)
     while True:  # the earlier runs are warm-up for the last
-        frame = _fitted(frame, x)
-        walkers, path, diverged = walkers_at(x[-count:], frame, 1), [], 0.0
-        levels = []
+        frame = matched(frame, x, np.ones(len(x))) if adaptable else rescaled(frame, x)
+        walkers = heated_walkers(objective, proposal, 1, frame, x[-count:], step)
+        path, levels, diverged = [], [], 0.0
         for _ in range(sweeps):
             diverged += walkers.move(rng).mean() / sweeps
             path.append(frame.place(walkers.z))
@@ -75,42 +64,26 @@ def temper(
         effective, drift = _mixing(np.array(path))
         # A spread that is slightly off in every coordinate shows only in the density.
         drift = max(drift, _mixing(np.array(levels)[..., None])[1])
-        settled = drift < 0.1 and effective > max(0.7 * draws, 3 * count)
+        warm = adaptable or spent > walkers.evaluations
+        settled = warm and drift < 0.1 and effective > max(0.7 * draws, 3 * count)
         if settled or spent + 2 * walkers.evaluations > allowance:
             break
+        # Where the target is much steeper than the metric, a walker can stay for ever.
+        moving = np.flatnonzero((path[0] != path[-1]).any(1))
+        if not adaptable and len(moving):
+            frozen = np.setdiff1d(np.arange(count), moving)
+            x[frozen - count] = path[-1][rng.choice(moving, len(frozen))]
         sweeps *= 2
     stuck = 0.25 if effective < 1.5 * count else min(5 * diverged, 0.25)
+    evidence = log_evidence(objective, frame, np.array(path), step, rng)
     chosen = rng.permutation(np.linspace(0, len(x) - 1, draws).astype(int))
     return Sample(
-        x[chosen],
+        np.stack(path, 1).reshape(x.shape)[chosen],  # by chain, so that each is thinned evenly
         METHOD,
-        _bridged(objective, frame, np.array(path), rng),
-        max(2 / np.sqrt(effective), drift, stuck),
+        evidence,
+        max(2 / np.sqrt(effective), drift, stuck, 0.25 * np.isnan(evidence)),
         min(1 / (1 / effective + 0.5 / draws), draws),
     )
-
-
-def _fitted(frame: Normal, x: np.ndarray) -> Normal:
-    if len(x) > 10 * x.shape[1] or x.shape[1] <= ADAPTABLE:
-        return matched(frame, x, np.ones(len(x)))
-    return frame
-
-
-def _bridged(
-    objective: Differentiable, frame: Normal, path: np.ndarray, rng: np.random.Generator
-) -> float:
-    """The log evidence by Meng and Wong's bridge, to a proposal fitted to half of the chains."""
-    fitted, held = (np.vstack(list(half)) for half in np.array_split(path, 2, axis=1))
-    held = held[rng.permutation(len(held))[:BRIDGE_POINTS]]
-    proposal = Proposal([_fitted(frame, fitted)], 5 + objective.size / 2)
-    own, drawn = (
-        objective.values(x) - proposal.values(x) for x in (held, proposal.draw(rng, len(held)))
-    )
-    level = float(np.median(own))
-    for _ in range(100):
-        up, down = (logsumexp(log_expit(ratios)) for ratios in (drawn - level, level - own))
-        level += (up - down) / 2
-    return level
 
 
 def _mixing(path: np.ndarray) -> tuple[float, float]:

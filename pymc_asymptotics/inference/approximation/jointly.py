@@ -8,16 +8,17 @@ import numpy as np
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, balanced_normal, matched
 from pymc_asymptotics.numerics.sample import Sample
-from pymc_asymptotics.numerics.tempering import ADAPTABLE, temper
+from pymc_asymptotics.numerics.tempering import temper
 from pymc_asymptotics.objectives.marginal import Marginal
 from pymc_asymptotics.objectives.whole import Whole
 
+MAX_SIZE = 400  # of both together, since the sampler's metric is dense
 MAX_SECONDS = 1e-4  # estimated, for one evaluation
 
 
 def can_sample_jointly(marginal: Marginal) -> bool:
     conditional = marginal.conditional
-    return marginal.size + conditional.size <= ADAPTABLE and conditional.value.seconds < MAX_SECONDS
+    return marginal.size + conditional.size <= MAX_SIZE and conditional.value.seconds < MAX_SECONDS
 
 
 def sample_jointly(
@@ -32,7 +33,8 @@ def sample_jointly(
     theta = normal.place(balanced_normal(rng, 300 + 2 * whole.size, marginal.size))
     x = np.vstack([np.hstack(pair) for pair in draw_latents(marginal, theta, rng, False, advance)])
     start = matched(Normal(x.mean(0), np.diag(x.std(0))), x, np.ones(len(x)))
-    sample = temper(whole, Proposal([start], 5 + whole.size / 2), rng, max(draws, 1000), advance)
+    proposal = Proposal([start], 5 + whole.size / 2)
+    sample = temper(whole, proposal, rng, max(draws, 1000), advance, MAX_SIZE)
     worth = min(sample.effective_draws, draws)
     theta, u = whole.split(sample.draws[:draws])
     return replace(sample, draws=theta, latents=u, effective_draws=worth)

@@ -59,10 +59,9 @@ class Subsets:
         free = [n for n in snapshot.free if n not in density.omitted]
         graphs = density.express([snapshot.values[n] for n in free])
         naturals = problem.joint_outputs(dict(zip(free, graphs, strict=True)))
-        values = naturals(*(x + rng.normal(0, 0.01, (2, len(x))) for x in starts))
-        points = {snapshot.values[n]: x for n, x in values.items()}
-        held = {snapshot.values[n]: snapshot.start[n] for n in density.omitted}
-        return on_rows(self.terms[name], points, snapshot.data | held, kept)
+        values = naturals(*(x + rng.normal(0, 0.01, len(x)) for x in starts))
+        point = {snapshot.values[n]: x for n, x in (snapshot.start | values).items()}
+        return on_rows(self.terms[name], point, snapshot.data, kept)
 
     def _with_switches(
         self, terms: Mapping[str, Variable], shapes: Mapping[str, tuple[int, ...]]
