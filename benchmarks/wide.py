@@ -22,6 +22,7 @@ from benchmarks.wide_models import LARGE_ROWS
 
 QUIET: dict[str, Any] = {"random_seed": 1, "progressbar": False}
 REPLICATIONS = 5
+PATIENCE = 10  # seconds beyond which a call is not repeated on a wrapped model
 
 
 def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -84,8 +85,10 @@ def time_model(kind: Callable[[np.random.Generator, int], None], rows: int) -> l
         if result is None:
             cells.append("refused")
             continue
-        call(wrapped)
-        cells.append(f"{bare:.2f} / {timed(call, wrapped)[0]:.2f}")
+        cells.append(f"{bare:.2f}")
+        if bare < PATIENCE:
+            call(wrapped)
+            cells[-1] += f" / {timed(call, wrapped)[0]:.2f}"
         results.append(result)
     truth = {name: fit.estimate[name].values for name in followed(wrapped)}
     options = {"sizes": [rows], "replications": REPLICATIONS, "truth": truth, **QUIET}

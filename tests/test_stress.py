@@ -111,3 +111,7 @@ def test_a_truncated_normal_starts_in_its_own_units():
     case = recipe(37)  # its slopes are of order 1e-12 in the second form
     first, second = (pma.lr_test("b[u] = 0", case.build(form)) for form in case.forms)
     assert second.statistic == pytest.approx(first.statistic, abs=1e-5)
+
+
+def test_an_ascent_whose_scales_underflow():
+    test_fits_and_tests_ignore_units_and_parameterisation(824)

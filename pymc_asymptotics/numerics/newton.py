@@ -135,6 +135,8 @@ def climb(
         own = _own_scale(x, g, a, logarithmic)
         steepest, scale = np.maximum(steepest, own), np.maximum(own, style.memory * scale)
         metric = np.where(logarithmic, np.maximum(scale, 1e-2), scale)
+        if not np.isfinite(a / np.outer(metric, metric)).all():  # the scales have underflowed
+            break
         model = Quadratic(g, a, metric, 1e-10 if objective.exact else 1e-6)
         stagnant = stagnant + 1 if 0.7 * decrement < model.decrement < 1e-5 else 0
         decrement, forked = model.decrement, forked or model.forks
