@@ -21,11 +21,10 @@ from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.sample import Sample, plain
 from pymc_asymptotics.numerics.skewness import shifted
 from pymc_asymptotics.numerics.tempering import temper
-from pymc_asymptotics.numerics.variational import nearest_normal
+from pymc_asymptotics.numerics.variational import WIDE, nearest_normal
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
 SLOW, AFFORDABLE = 1.5, 8.0
-WIDE = 100  # dimensions beyond which gradients fit a normal more cheaply than weights do
 SCOUTED = 20  # dimensions up to which random directions can find a long tail
 
 

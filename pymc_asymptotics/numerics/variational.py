@@ -6,6 +6,7 @@ from pymc_asymptotics.numerics.linalg import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.proposal import Normal
 
+WIDE = 100  # dimensions beyond which gradients fit a normal more cheaply than weights do
 PAIRS = 32
 ROUNDS = 4
 

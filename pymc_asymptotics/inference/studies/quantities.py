@@ -16,6 +16,7 @@ from pymc_asymptotics.numerics.importance import Pool, adapt, resample
 from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
+from pymc_asymptotics.numerics.variational import WIDE, nearest_normal
 from pymc_asymptotics.objectives.mapping import Outputs
 
 MOST_ELEMENTS = 20  # of a variable that is followed without being asked for
@@ -82,6 +83,8 @@ def weighted_pool(problem: Problem, rng: np.random.Generator, count: int) -> tup
         require_proper(problem, peak)
         require_maximum(problem, peak)
     normal = normal_at(problem, peak)
+    if len(peak.x) > WIDE and peak.regular and problem.objective.exact:
+        normal = nearest_normal(problem.objective, normal, rng)
     pool = Pool.draw(target, Proposal([normal], 6 + len(peak.x)), rng, count)
     if pool.efficiency < 0.4:
         pool = adapt(target, [normal], rng, max(count, 1000))
