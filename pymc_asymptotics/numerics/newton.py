@@ -11,6 +11,7 @@ from pymc_asymptotics.numerics.threads import threads_for
 LOG_STEP = 4.0  # the longest step in a logarithmic coordinate; more overshoots onto plateaus
 LOG_RANGE = 150.0  # a logarithmic coordinate that goes this far is not coming back
 TOLERANCE = 1e-11  # on the squared Newton decrement
+CLOSE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def climb(
     a = -objective.hessian(x, near) if near is None or fresh else -near
     scale = steepest = np.zeros(len(x))
     radius, decrement, stagnant = style.first_radius, np.inf, 0
-    converged = forked = False
+    converged = forked = close = False
     for _ in range(style.iterations * (1 + thrifty)):
         if not (np.isfinite(g).all() and np.isfinite(a).all()):
             break
@@ -142,7 +143,9 @@ def climb(
         decrement, forked = model.decrement, forked or model.forks
         moved = None
         done = (decrement < TOLERANCE and not model.saddle) or stagnant > 2
-        if not done:
+        # The last Hessian is needed anyway, so it may as well make the last step.
+        closing, close = not fresh and not close and decrement < CLOSE, close or decrement < CLOSE
+        if not (done or closing):
             moved, radius = _advance(objective, x, value, g, a, model, radius, logarithmic, fresh)
         if moved is None:
             if fresh:
@@ -162,7 +165,10 @@ def climb(
         x, value, g = moved[0], new_value, new_g
         if np.abs(x - origin)[logarithmic].max(initial=0) > LOG_RANGE:
             break
-        fresh = not (thrifty and model.definite and 0.2 < (step @ change) / (step @ bent) < 5)
+        agreement = (step @ change) / (step @ bent)
+        if thrifty and fresh and decrement < CLOSE and abs(agreement - 1) < 1e-3:
+            continue  # so short a step has not changed the Hessian
+        fresh = not (thrifty and model.definite and 0.2 < agreement < 5)
         if fresh:
             a = -objective.hessian(x, -a)
         else:

@@ -67,6 +67,7 @@ class Joint:
         self.size: int = wrt.type.shape[0]
         self.data: tuple[np.ndarray, ...] = tuple(context.examples.values())[:-1]
         self._width: np.ndarray | None = None
+        self._last: tuple[object, bytes, list[np.ndarray]] = None, b"", []
 
     def with_data(self, *data: np.ndarray) -> Self:
         """The same graph on other data, which may have batch axes of their own."""
@@ -99,8 +100,13 @@ class Joint:
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if (program := self.programs.gradient) is not None:
-            values, gradients = program(*self.data, x)
-            return defined(values), gradients
+            # An ascent begins at the point that has just been checked.
+            data, point, found = self._last
+            if data is not self.data or x.ndim > 1 or point != x.tobytes():
+                found = program(*self.data, x)
+                if x.ndim == 1:
+                    self._last = self.data, x.tobytes(), found
+            return defined(found[0]), found[1].copy() if x.ndim == 1 else found[1]
         if self._width is None:
             original = self.with_data(*tuple(self.programs.context.examples.values())[:-1])
             self._width = widths(original.values, x.reshape(-1, self.size)[0], 0.5)
