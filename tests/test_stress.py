@@ -115,3 +115,7 @@ def test_a_truncated_normal_starts_in_its_own_units():
 
 def test_an_ascent_whose_scales_underflow():
     test_fits_and_tests_ignore_units_and_parameterisation(824)
+
+
+def test_a_mode_on_a_spike_whose_hessian_is_noise():
+    test_laplace_is_right_or_says_so(1089)

@@ -9,7 +9,7 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.differences import widths
-from pymc_asymptotics.numerics.linalg import inverse_root
+from pymc_asymptotics.numerics.linalg import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.marginal_tails import follow_tail
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal
@@ -108,5 +108,6 @@ def normal_at(problem: Problem, peak: Peak) -> Normal:
         width = widths(problem.objective.values, x, 0.5, problem.prior_width)
     curvature = np.diag(width**-2.0)
     if x is peak.x:
-        curvature = curvature * np.where(peak.kink, 1, 0.02) - peak.hessian
+        bent = curvature * np.where(peak.kink, 1, 0.02) - peak.hessian
+        curvature = bent if has_cholesky(bent) else curvature  # on a spike the Hessian is noise
     return Normal.at_mode(x, inverse_root(curvature), float(problem.objective.values(x)))
