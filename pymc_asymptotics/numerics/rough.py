@@ -23,8 +23,10 @@ def climb_rough(objective: Objective, top: Climb) -> tuple[np.ndarray, np.ndarra
         return None
     scaled, z = Slice(objective, top.x, np.diag(width)), np.zeros(len(width))
     allowance = int(SIMPLEX_SECONDS / (objective.cost.value + objective.cost.call))
+    slanted: set[bytes] = set()
     for _ in range(6):
-        z, on_walls = _along_walls(scaled, z)
+        before = z
+        z, on_walls = _along_walls(scaled, z, slanted)
         z = z if on_walls else _bisecting_bfgs(scaled, z)
         if not on_walls and np.isinf(_around(scaled, z, 1e-4)).any():
             if len(z) > SIMPLEX_SIZE or allowance <= 0:
@@ -33,19 +35,28 @@ def climb_rough(objective: Objective, top: Climb) -> tuple[np.ndarray, np.ndarra
             allowance -= spent
         if max(_around(scaled, z, size).max() for size in (1e-2, 1e-4)) < 1e-7:
             return scaled.lift(z), _rough_coordinates(objective, scaled.lift(z), width, 30 * NUDGE)
+        if np.array_equal(z, before):
+            break
     return None
 
 
-def _along_walls(objective: Objective, z: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The maximum, if the walls in its way are each at a fixed value of one coordinate."""
+def _along_walls(
+    objective: Objective, z: np.ndarray, slanted: set[bytes]
+) -> tuple[np.ndarray, bool]:
+    """The maximum, if the walls in its way are each at a fixed value of one coordinate.
+
+    `slanted` collects the sets of walls that were not, so that each is tried once.
+    """
     ahead = z + np.diag(np.sign(objective.gradients(z)[1]))
     for reach in (1e-2, 10):
-        if (walled := np.isinf(objective.values(z + reach * (ahead - z)))).any():
+        walled = np.isinf(objective.values(z + reach * (ahead - z)))
+        if walled.any() and walled.tobytes() not in slanted:
             [end], _, [found] = ascend_to_walls(
                 lambda z, _: objective.gradients(z), z[None], walled
             )
             if found:
                 return end, True
+            slanted.add(walled.tobytes())
     return z, False
 
 

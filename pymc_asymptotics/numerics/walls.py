@@ -4,6 +4,8 @@ import numpy as np
 
 from pymc_asymptotics.numerics.ascent import RowGradients, ascend_together
 
+HALVINGS = 19
+
 
 def ascend_to_walls(
     gradients: RowGradients, z: np.ndarray, walled: np.ndarray
@@ -13,7 +15,10 @@ def ascend_to_walls(
     sides = np.sign(gradients(z, rows)[1]) * walled
     ways = [sides * (np.arange(len(walled)) == j) for j in np.flatnonzero(walled)]
     for way in ways:
-        z += _distance(gradients, z, way)[:, None] * way
+        z += _distance(gradients, z, way, 256.0)[:, None] * way
+        if not _upright(gradients, z, walled).any():  # known before the costly last digits
+            return z, gradients(z, rows)[0], np.zeros(len(z), bool)
+        z += _distance(gradients, z, way, 256.0 / 2**HALVINGS)[:, None] * way
 
     def along_walls(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = gradients(z, rows)
@@ -23,16 +28,23 @@ def ascend_to_walls(
     found &= (np.sign(gradients(z, rows)[1]) == sides)[:, walled].all(1)
     for way in ways:
         found &= np.isinf(gradients(z + 1e-5 * way, rows)[0])
-    # A slanted wall gives way when another coordinate moves, and then there is higher ground.
-    for step in np.vstack([np.eye(len(walled))[~walled], -np.eye(len(walled))[~walled]]):
-        found &= np.isfinite(gradients(z + 1e-2 * step, rows)[0])
-    return z, values, found
+    return z, values, found & _upright(gradients, z, walled)
 
 
-def _distance(gradients: RowGradients, z: np.ndarray, way: np.ndarray) -> np.ndarray:
+def _upright(gradients: RowGradients, z: np.ndarray, walled: np.ndarray) -> np.ndarray:
+    """A slanted wall gives way when another coordinate moves, and then there is higher ground."""
+    upright, others = np.ones(len(z), bool), np.eye(len(walled))[~walled]
+    for step in np.vstack([others, -others]):
+        upright &= np.isfinite(gradients(z + 1e-2 * step, np.arange(len(z)))[0])
+        if not upright.any():
+            break
+    return upright
+
+
+def _distance(gradients: RowGradients, z: np.ndarray, way: np.ndarray, reach: float) -> np.ndarray:
     """To just short of the wall, by bisection."""
-    low, high, rows = np.zeros(len(z)), np.full(len(z), 256.0), np.arange(len(z))
-    for _ in range(38):
+    low, high, rows = np.zeros(len(z)), np.full(len(z), reach), np.arange(len(z))
+    for _ in range(HALVINGS):
         middle = (low + high) / 2
         inside = np.isfinite(gradients(z + middle[:, None] * way, rows)[0])
         low, high = np.where(inside, middle, low), np.where(inside, high, middle)

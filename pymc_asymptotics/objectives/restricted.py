@@ -8,6 +8,7 @@ from pymc_asymptotics.numerics.linalg import solve
 from pymc_asymptotics.numerics.objective import Objective, Slice
 from pymc_asymptotics.objectives.equations import Equations
 
+DAMPINGS = (np.ones(1), 0.25 ** np.arange(8))  # the whole step, and then shorter ones all at once
 LIFT_SECONDS = 0.02  # to solve for the pivots, at a point where that is hard
 
 
@@ -67,24 +68,26 @@ class Curved:
     def lift(self, z: np.ndarray) -> np.ndarray:
         equations, pivots = self.restriction.equations, self.restriction.pivots
         x, width = self.flat.lift(z), equations.width[pivots]
-        residual, stuck = equations.values(x), np.zeros((*x.shape[:-1], 1), bool)
+        residual, size = equations.values(x), np.full((*x.shape[:-1], 1), np.inf)
+        going = np.isfinite(residual).all(-1, keepdims=True)
         for _ in range(40):
+            if not going.any():
+                break
             step = -solve(equations.jacobian(x)[..., pivots], residual[..., None])[..., 0]
             size = np.abs(step / (width + 1e-4 * np.abs(x[..., pivots]))).max(-1, keepdims=True)
             # A vague prior makes `width` long, so go on until the step is small beside the point.
             rough = np.abs(step) > 1e-7 * np.abs(x[..., pivots]) + 1e-13 * width
-            going = ((size > 1e-7) | rough.any(-1, keepdims=True)) & ~stuck
-            for _ in range(8):
-                trial = x.copy()
-                trial[..., pivots] += step
-                new = equations.values(trial)
-                worse = ~(np.square(new).sum(-1) <= 0.99 * np.square(residual).sum(-1))[..., None]
-                if not (worse & going).any():
+            going &= (size > 1e-7) | rough.any(-1, keepdims=True)
+            for lengths in DAMPINGS:
+                trials = np.repeat(x[None], len(lengths), 0)
+                trials[..., pivots] += np.multiply.outer(lengths, step)
+                new = equations.values(trials)
+                enough = (np.square(new).sum(-1) <= 0.99 * np.square(residual).sum(-1))[..., None]
+                if (enough.any(0) | ~going).all():
                     break
-                step = np.where(worse & going, step / 4, step)
-            x, residual, stuck = trial, new, stuck | (worse & going)
-            if not (going & ~stuck).any():
-                break
+            chosen = np.where(going, enough.argmax(0), 0)[None]
+            x, residual = (np.take_along_axis(each, chosen, 0)[0] for each in (trials, new))
+            going &= enough.any(0)
         return np.where(size <= 1e-7, x, np.nan)
 
     def values(self, z: np.ndarray) -> np.ndarray:
