@@ -169,3 +169,26 @@ def test_dependencies_are_the_jacobians_pattern(name):
     expected = np.abs(moved.reshape(12, -1).T) > 1e-12
     [pattern] = dependencies(program.schedule, [0])
     np.testing.assert_array_equal(pattern.explicit(*expected.shape).toarray(), expected)
+
+
+ROWS = np.arange(4)
+PICKS = {
+    "read": lambda x, y: x.reshape((4, 3))[ROWS, y] ** 2,
+    "add": lambda x, y: pt.inc_subtensor(pt.zeros((4, 3))[ROWS, y], x[:4] ** 2),
+    "add twice": lambda x, y: pt.inc_subtensor(pt.zeros((2, 3))[ROWS // 2, y], x[:4] ** 2),
+}
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_an_index_read_at_run_time_keeps_rows_apart(name):
+    x, y, point = vector(12), pt.tensor(dtype="int64", shape=(4,)), np.arange(1.0, 13)
+    graph = PICKS[name](x, y)
+    program = Context({y: ROWS % 3, x: point}, {}).program([graph])
+    choices = np.array([[0, 0, 0, 0], [1, 1, 1, 1], [2, 2, -1, -1], [2, 0, 1, 0]])
+    expected = [graph.eval({x: point, y: each}, mode="FAST_COMPILE") for each in choices]
+    np.testing.assert_allclose(program(choices, point)[0], expected)
+    assert np.isnan(program(ROWS, point)[0]).any()  # 3 is out of range
+    moved = program(choices, point + np.eye(12)[:, None])[0] - expected
+    reached = (moved != 0).any(1).reshape(12, -1).T
+    [pattern] = dependencies(program.schedule, [1])
+    np.testing.assert_array_equal(pattern.explicit(*reached.shape).toarray(), reached)

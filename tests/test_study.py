@@ -431,3 +431,37 @@ def test_bad_arguments_are_named(change, words):
     arguments = {"sizes": [5], "truth": {"mu": 0}} | change
     with pytest.raises(pma.OptionError, match=words):
         pma.study(normal_normal, centred_on(0), **arguments, **QUIET)
+
+
+def test_posteriors_are_free_of_the_error_of_laplaces_method():
+    """Pairs of binary outcomes, for which that method shrinks the scale by a quarter."""
+
+    def build(counts):
+        with pm.Model() as model:
+            effects = pm.Normal("effects", 0, pm.HalfNormal("tau", 3), shape=len(counts))
+            pm.Binomial("y", 2, logit_p=effects, observed=counts)
+        return model
+
+    tallies = [76, 48, 76]
+    counts = np.repeat([0, 1, 2], tallies)
+    options = {"sizes": [200], "replications": 2, "truth": {"tau": 0}, **QUIET}
+    result = pma.study(build, lambda rng, n: rng.permutation(counts), **options)
+    tau, (z, weights) = np.linspace(0.01, 8, 400), np.polynomial.hermite_e.hermegauss(150)
+    chances = stats.binom.pmf(np.arange(3)[:, None, None], 2, special.expit(np.outer(tau, z)))
+    posterior = special.softmax(tallies @ np.log(chances @ weights) - tau**2 / 18)
+    assert result.table["bias_mean"].item() == approx(posterior @ tau, abs=0.02)
+
+
+def test_a_shared_graph_keeps_the_groups_of_an_ordinal_model_apart():
+    def build(y):
+        with pm.Model() as model:
+            effects = pm.Normal("effects", 0, pm.HalfNormal("tau"), shape=20)
+            pm.OrderedLogistic("y", effects[np.arange(60) // 3], np.array([-1.0, 1]), observed=y)
+        return model
+
+    rng = np.random.default_rng(0)
+    recogniser = Recogniser(lambda: build(rng.integers(3, size=60)))
+    y = np.digitize(np.repeat(rng.normal(0, 2, 20), 3) + rng.logistic(size=60), [-1, 1])
+    instance = recogniser.read(build(y))
+    assert instance.data and instance.problem("likelihood").blocks.largest == 1
+    assert instance.maximum().peak.value == approx(pma.find_mle(build(y)).logp, abs=1e-4)

@@ -124,6 +124,11 @@ class Corrected(NamedTuple):
     strain: float = 0.0
     level: float = 0.0  # what the objective still lacks, as a constant
 
+    @property
+    def doubt(self) -> float:
+        """A few per cent of a large correction is its own error."""
+        return float(np.hypot(self.error, 0.04 * self.strain))
+
 
 def corrected_target(
     problem: Problem, peak: Peak, normal: Normal, rng: np.random.Generator

@@ -106,6 +106,8 @@ def _through(step: Step, position: int, pattern: Pattern, out: Value) -> Pattern
         return pattern.routed(np.flatnonzero(sources >= 0), sources[sources >= 0], out.size)
     if step.flow == "merge" and out.size > 1:
         return pattern.routed(step.detail(), np.arange(own.size), out.size)
+    if step.flow == "choice" and (links := step.detail()):
+        return pattern.routed(links[0], links[1], out.size)
     if step.flow == "dot":
         return _through_dot(step, position, pattern)
     if step.flow == "blocks":

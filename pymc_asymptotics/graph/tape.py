@@ -64,7 +64,8 @@ class Step:
 
     `flow` says how elements of the inputs reach the outputs, for sparsity analysis: "each"
     (elementwise), "move" (copied), "merge" (the last input is accumulated at `detail()`), "dot",
-    "blocks" (mixed along the axes `detail[i]` of input i) or "dense".
+    "blocks" (mixed along the axes `detail[i]` of input i), "choice" (an index read at run time;
+    `detail()` has the possible targets and sources, if they are few) or "dense".
     """
 
     name: str

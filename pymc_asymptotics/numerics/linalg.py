@@ -82,11 +82,11 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = Fal
     result = np.empty(b.shape)
     for index in np.ndindex(a.shape[:-2]):
         shared = tuple(slice(None) if n == 1 else i for i, n in zip(index, a.shape, strict=False))
-        columns = np.moveaxis(b[shared], -2, 0)
-        flip = a[index].flags.c_contiguous  # LAPACK reads that as its transpose, without a copy
-        matrix, right = a[index].T if flip else a[index], columns.reshape(order, -1)
+        sides, own = b[shared].mT, a[index]
+        flip = own.flags.c_contiguous  # LAPACK reads that as its transpose, without a copy
+        matrix, right = own.T if flip else own, sides.reshape(-1, order).T
         solved, failed = lapack.dtrtrs(matrix, right, lower != flip, flip, unit)
-        result[shared] = np.nan if failed else np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        result[shared] = np.nan if failed else solved.T.reshape(sides.shape).mT
     return result
 
 

@@ -102,6 +102,12 @@ def line_segments(
     return function(points), np.nan_to_num(masses) / len(feet)
 
 
+def pooled(*parts: Segments) -> Segments:
+    """The lines of all parts, each with the same mass."""
+    values = np.vstack([values for values, _ in parts])
+    return values, np.vstack([masses * len(masses) for _, masses in parts]) / len(values)
+
+
 def disagreement(segments: Segments) -> float:
     """About how far a typical line's distribution is from their average, in total variation."""
     values, masses = segments

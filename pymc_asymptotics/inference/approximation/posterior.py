@@ -103,8 +103,8 @@ def _drawn(
     if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
         gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
         inner_error = max(inner_error, np.abs(gaps).max())
-    elif strain > STRAINED:  # a few per cent of a large correction is its own error
-        inner_error = np.hypot(inner_error, 0.04 * strain)
+    elif strain > STRAINED:
+        inner_error = corrected.doubt
     error = float(np.hypot(sample.error, inner_error))
     return replace(sample, error=error, log_evidence=sample.log_evidence + level)
 

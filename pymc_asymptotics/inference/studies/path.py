@@ -12,9 +12,8 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.integration import corrected_target, refined
+from pymc_asymptotics.fitting.integration import refined
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.propriety import normal_at
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
@@ -22,6 +21,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     followed,
     labels_of,
     marginal_segments,
+    true_posterior,
     weighted_pool,
 )
 from pymc_asymptotics.inference.studies.subsets import Subsets, units_of
@@ -118,9 +118,7 @@ def _fill(
         included, "unconstrained", "posterior", "likelihood"
     )
     outputs = posterior.chosen(tuple(names))
-    posterior = corrected_target(
-        posterior, posterior.peak(), normal_at(posterior, posterior.peak()), rng
-    ).problem
+    posterior = true_posterior(posterior, rng).problem
     pool, normal = weighted_pool(
         posterior, rng, int(np.clip(0.3 / posterior.objective.cost.value, 1000, 20_000))
     )

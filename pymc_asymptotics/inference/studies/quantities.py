@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.doubts import doubts, limit_of
+from pymc_asymptotics.fitting.integration import REPORTED, Corrected, corrected_target, is_exact
 from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import normal_at, require_proper
 from pymc_asymptotics.graph.pattern import dependencies
 from pymc_asymptotics.numerics.importance import Pool, adapt, resample
-from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments
+from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments, pooled
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.variational import WIDE, nearest_normal
@@ -22,6 +24,7 @@ from pymc_asymptotics.objectives.mapping import Outputs
 MOST_ELEMENTS = 20  # of a variable that is followed without being asked for
 MOST_ASKED = 300
 MORE, MOST_LINES = 10, 4000
+FEW_LINES, ENOUGH_LINES = 4, 16
 
 
 def followed(problem: Problem, var_names: Sequence[str] | None) -> list[str]:
@@ -76,12 +79,25 @@ def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
     return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_edge, along)
 
 
+def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
+    """Without the error of integrating the latents out by Laplace's method."""
+    if not (peak := problem.peak()).regular:
+        require_proper(problem, peak)
+        require_maximum(problem, peak)
+    if is_exact(problem):
+        return Corrected(problem, peak)
+    corrected = corrected_target(problem, peak, normal_at(problem, peak), rng)
+    if not corrected.doubt < REPORTED:
+        raise ModelError(
+            f"Laplace's method integrates {listing(problem.density.latents)} out too roughly for "
+            "the marginal posteriors to be computed. Use `pm.sample`."
+        )
+    return corrected
+
+
 def weighted_pool(problem: Problem, rng: np.random.Generator, count: int) -> tuple[Pool, Normal]:
     """Importance draws of the posterior, and a normal with their moments."""
     peak, target = problem.peak(), problem.objective.rough().values
-    if not peak.regular:
-        require_proper(problem, peak)
-        require_maximum(problem, peak)
     normal = normal_at(problem, peak)
     if len(peak.x) > WIDE and peak.regular and problem.objective.exact:
         normal = nearest_normal(problem.objective, normal, rng)
@@ -108,11 +124,12 @@ def marginal_segments(
     """For each element; None if it is constant.
 
     Each gets the lines that `seconds` of work buys, and up to `MORE` times as many where they
-    disagree enough to move a total-variation distance by `tolerance`.
+    disagree enough to move a total-variation distance by `tolerance`. Costly lines stop at a few
+    if any one of them would have done, as it does when there is much data.
     """
     slopes, objective = outputs.slopes((normal.mean,), normal.root.T), problem.objective.rough()
-    each = NODES * objective.cost.value + 4e-5
-    count = 1 if objective.size == 1 else int(np.clip(seconds / each, 16, MOST_LINES))
+    affordable = seconds / (NODES * objective.cost.value + 4e-5)
+    count = 1 if objective.size == 1 else int(np.clip(affordable, ENOUGH_LINES, MOST_LINES))
 
     def along(element: int, unit: np.ndarray, lines: int) -> Segments:
         z = normal.whiten(pool.points[resample(rng, pool.log_weights, lines)])
@@ -124,8 +141,15 @@ def marginal_segments(
     def segments(element: int, slope: np.ndarray) -> Segments | None:
         if not (length := np.linalg.norm(slope)) > 0:
             return None
-        found = along(element, slope / length, count)
-        wanted = min((disagreement(found) / tolerance) ** 2, MORE * count, MOST_LINES)
-        return along(element, slope / length, int(wanted)) if wanted > 1.5 * count else found
+        unit, costly = slope / length, affordable < FEW_LINES < count
+        found = along(element, unit, FEW_LINES if costly else count)
+        if costly:
+            if disagreement(found) < tolerance:
+                return found
+            found = pooled(found, along(element, unit, count - FEW_LINES))
+        wanted = int(min((disagreement(found) / tolerance) ** 2, MORE * count, MOST_LINES))
+        if wanted <= 1.5 * count:
+            return found
+        return pooled(found, along(element, unit, wanted - count))
 
     return [segments(*pair) for pair in enumerate(slopes.T)]

@@ -17,6 +17,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     estimates,
     labels_of,
     marginal_segments,
+    true_posterior,
     weighted_pool,
 )
 from pymc_asymptotics.inference.studies.reuse import Instance
@@ -120,15 +121,16 @@ def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Ge
     states = leading_states(instance.problem("unconstrained"), instance.wrapped.states, None, 12)
     masses, centres = [], []
     segments: list[list[Segments | None]] = []
-    for state in states:
-        outputs, peak = state.chosen(plan.names), state.peak()
+    for approximate in states:
+        state, peak, *_, level = true_posterior(approximate, rng)
+        outputs = state.chosen(plan.names)
         centres.append(outputs.flat(peak.x))
         if not len(peak.x):
-            masses.append(peak.value)
+            masses.append(peak.value + level)
             segments.append([None] * len(plan.truth))
             continue
         pool, normal = weighted_pool(state, rng, 100 if len(peak.x) == 1 else 300)
-        masses.append(pool.log_evidence)
+        masses.append(pool.log_evidence + level)
         segments.append(marginal_segments(state, outputs, pool, normal, rng, 0.001, 0.01))
     shares, rows = softmax(masses), []
     for element, truth in enumerate(plan.truth):
