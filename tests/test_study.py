@@ -465,3 +465,15 @@ def test_a_shared_graph_keeps_the_groups_of_an_ordinal_model_apart():
     instance = recogniser.read(build(y))
     assert instance.data and instance.problem("likelihood").blocks.largest == 1
     assert instance.maximum().peak.value == approx(pma.find_mle(build(y)).logp, abs=1e-4)
+
+
+def test_a_rival_mode_is_named():
+    def build(y):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("root", 0.1, 3) ** 2, 1, observed=y)
+        return model
+
+    with pytest.warns(pma.AsymptoticsWarning, match="several modes, which differ in root"):
+        pma.study(build, centred_on(4), sizes=[30], replications=2, truth={"root": 2}, **QUIET)
+    with pytest.warns(pma.AsymptoticsWarning, match="several modes, which differ in root"):
+        pma.normality_path(build(centred_on(4)(np.random.default_rng(0), 30)), sizes=[30], **QUIET)

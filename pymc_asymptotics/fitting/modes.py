@@ -14,6 +14,7 @@ from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal
 from pymc_asymptotics.objectives.periodic import OneTurn
 
+MATERIAL = 0.02  # share of the mass from which a mode counts
 SEARCH_SECONDS = 0.05
 QUICK = 2e-4  # estimated seconds a gradient, up to which a point estimate is worth a search
 

@@ -23,6 +23,7 @@ REDUCTIONS: dict[str, Any] = {
 
 
 @rule("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar")
+@rule("SpecifyAssumptions")
 def _same(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
     return inputs[:1]
 

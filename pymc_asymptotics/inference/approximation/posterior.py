@@ -13,6 +13,7 @@ from pymc_asymptotics.fitting.doubts import variables_of
 from pymc_asymptotics.fitting.integration import Corrected, corrected_target
 from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
 from pymc_asymptotics.fitting.modes import (
+    MATERIAL,
     all_modes,
     differing_elements,
     mode_shares,
@@ -30,7 +31,6 @@ from pymc_asymptotics.numerics.sample import Sample, plain
 from pymc_asymptotics.numerics.tails import tail_powers
 
 STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
-MATERIAL = 0.02  # share of the mass from which a mode counts
 
 
 @dataclass(frozen=True)

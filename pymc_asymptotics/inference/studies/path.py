@@ -21,6 +21,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     followed,
     labels_of,
     marginal_segments,
+    modes_left_out,
     true_posterior,
     weighted_pool,
 )
@@ -101,6 +102,7 @@ def normality_path(
                 remedy = "Some of that size's columns are NaN."
                 findings.append(Finding("failed_refits", (), f"At n = {n:,}: {error}", remedy))
             advance()
+        findings += modes_left_out(wrapped.problem("unconstrained"), "all the data")
     for finding in findings:
         warn(finding)
     return NormalityPath(pd.concat(tables, names=["n", "variable"]), tuple(findings))

@@ -6,16 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
-from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.doubts import doubts, limit_of
+from pymc_asymptotics.fitting.doubts import doubts, limit_of, variables_of
 from pymc_asymptotics.fitting.integration import REPORTED, Corrected, corrected_target, is_exact
 from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.modes import MATERIAL, all_modes, differing_elements, mode_shares
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.propriety import normal_at, require_proper
 from pymc_asymptotics.graph.pattern import dependencies
 from pymc_asymptotics.numerics.importance import Pool, adapt, resample
-from pymc_asymptotics.numerics.marginals import NODES, Segments, disagreement, line_segments, pooled
+from pymc_asymptotics.numerics.marginals import (
+    FINE,
+    NODES,
+    Segments,
+    disagreement,
+    line_segments,
+    pooled,
+)
 from pymc_asymptotics.numerics.peak import Peak
 from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.variational import WIDE, nearest_normal
@@ -95,6 +104,28 @@ def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
     return corrected
 
 
+def modes_left_out(problem: Problem, which: str) -> list[Finding]:
+    """Marginals are taken around one mode, as the theory is, so any rival has to be named."""
+    try:
+        peak = problem.peak()
+    except AsymptoticsError:  # reported with the fits that fail
+        return []
+    peaks = all_modes(problem, peak)
+    if len(peaks) < 2 or problem.state:
+        return []
+    pairs = zip(peaks, mode_shares(peaks), strict=True)
+    if not (rivals := [each for each, share in pairs if each is not peak and share > MATERIAL]):
+        return []
+    differing = np.any([differing_elements(problem, peak, other) for other in rivals], 0)
+    names = variables_of(problem, differing)
+    message = (
+        f"The posterior of {which} has several modes, which differ in {listing(names)}. The table "
+        "describes only the mode that each fit found."
+    )
+    remedy = "See `pma.diagnose`; an ordered transform or a positive prior removes mirror images."
+    return [Finding("multimodal", names, message, remedy)]
+
+
 def weighted_pool(problem: Problem, rng: np.random.Generator, count: int) -> tuple[Pool, Normal]:
     """Importance draws of the posterior, and a normal with their moments."""
     peak, target = problem.peak(), problem.objective.rough().values
@@ -128,7 +159,7 @@ def marginal_segments(
     if any one of them would have done, as it does when there is much data.
     """
     slopes, objective = outputs.slopes((normal.mean,), normal.root.T), problem.objective.rough()
-    affordable = seconds / (NODES * objective.cost.value + 4e-5)
+    affordable = seconds / (NODES * objective.cost.value + FINE * outputs.program.seconds + 4e-5)
     count = 1 if objective.size == 1 else int(np.clip(affordable, ENOUGH_LINES, MOST_LINES))
 
     def along(element: int, unit: np.ndarray, lines: int) -> Segments:

@@ -14,7 +14,7 @@ from pymc_asymptotics.fitting.replicate import run_batches
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.studies.experiment import Experiment, pseudo_true
-from pymc_asymptotics.inference.studies.quantities import followed, labels_of
+from pymc_asymptotics.inference.studies.quantities import followed, labels_of, modes_left_out
 from pymc_asymptotics.inference.studies.replication import TESTS, Plan, Record
 from pymc_asymptotics.inference.studies.result import Study
 from pymc_asymptotics.inference.studies.summary import (
@@ -106,6 +106,8 @@ def study(
         ]
         plan = Plan(tuple(names), labels_of(problem, names), flat, np.array(discrete), h0, ci_prob)
         radii = None if radius is None else _by_element("radius", radius, outputs.shapes)
+        example = f"a simulated data set of size {sizes[-1]:,}"
+        rivals = modes_left_out(pilots[-1].problem("unconstrained"), example)
         records, interrupted = _run(experiment, plan, sizes, replications, rng, n_jobs, progressbar)
     finally:
         experiment.forget()
@@ -114,6 +116,7 @@ def study(
     rejections, statistics = (None, None) if h0 is None else rejection_tables(records, plan)
     failures = failure_table(records)
     findings = _findings(records, failures, replications * len(sizes) * interrupted)
+    findings += tuple(rivals)
     for finding in findings:
         warn(finding)
     return Study(
