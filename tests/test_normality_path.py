@@ -125,3 +125,12 @@ def test_rows_stay_together_where_a_clip_hides_that_they_mix():
     assert on_rows(pt.clip(a + x.cumsum(), 1, 9), given[0], given[1], ~kept) is None
     assert on_rows(pt.clip(a + x * pt.arange(x.shape[0]), 1, 9), given[0], given[1], ~kept) is None
     assert evaluate([on_rows(a + x, *given)], {a: np.array(1.0)})[0] == approx([1, 2, 3, 4])
+
+
+def test_a_quantity_that_only_rounding_moves_has_no_distance():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Deterministic("one", pm.math.exp(mu) / pm.math.sqrt(pm.math.exp(mu) ** 2))
+        pm.Normal("y", mu, 1, observed=np.linspace(-1, 2, 30))
+    distances = pma.normality_path(model, sizes=[5, 12, 30], random_seed=0).table["distance"]
+    assert distances.isna().tolist() == [False, True] * 3

@@ -211,6 +211,8 @@ def _examine(objective: Objective, top: Climb, space: Space) -> Peak:
         firm = vectors[:, kept] / scale[:, None] / np.sqrt(curvatures[kept])
         x = x + firm @ (objective.gradients(x)[1] @ firm)
         hessian = objective.hessian(x, hessian)
+        if not np.isfinite(hessian / np.outer(scale, scale)).all():
+            return replace(peak, outcome="stalled")
     curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
     vectors = vectors / scale[:, None]
     flat = curvatures < 2e-15 * size

@@ -76,6 +76,13 @@ class Estimates:
     slopes: np.ndarray
 
 
+def _real_slopes(outputs: Outputs, x: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Zero for an element that only rounding moves, as on a correlation matrix's diagonal."""
+    value = outputs.flat(x)
+    slopes = outputs.slopes((x,), root.T) if root.size else np.zeros((0, len(value)))
+    return np.where(np.linalg.norm(slopes, axis=0) < 1e-14 * np.abs(value), 0.0, slopes)
+
+
 def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
     require_maximum(problem, peak)
 
@@ -83,7 +90,7 @@ def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
         return outputs.slopes((peak.x,), directions)
 
     found, value = doubts(problem, peak, outputs.flat, slopes), limit_of(outputs.flat, peak)
-    along = slopes(peak.root.T) if peak.root.size else np.zeros((0, len(value)))
+    along = _real_slopes(outputs, peak.x, peak.root)
     se = np.linalg.norm(along, axis=0)
     return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_edge, along)
 
@@ -158,7 +165,7 @@ def marginal_segments(
     disagree enough to move a total-variation distance by `tolerance`. Costly lines stop at a few
     if any one of them would have done, as it does when there is much data.
     """
-    slopes, objective = outputs.slopes((normal.mean,), normal.root.T), problem.objective.rough()
+    slopes, objective = _real_slopes(outputs, normal.mean, normal.root), problem.objective.rough()
     affordable = seconds / (NODES * objective.cost.value + FINE * outputs.program.seconds + 4e-5)
     count = 1 if objective.size == 1 else int(np.clip(affordable, ENOUGH_LINES, MOST_LINES))
 
