@@ -50,7 +50,12 @@ class Program:
         # Rent until the interpreter has cost as much as buying; only loops make that happen.
         self._patience = SECONDS_TO_COMPILE if loops and backend == "auto" else math.inf
         self._forced = backend == "numba"
-        varying = max((v.size for v in schedule.slot if not v.constant), default=1) or 1
+        given = set(schedule.inputs)  # arguments and views of them take no new memory
+        for step in schedule.steps:
+            if step.name in ("transpose", "reshape") and step.inputs[0] in given:
+                given.update(step.outputs)
+        made = (v.size for v in schedule.slot if not (v.constant or v in given))
+        varying = max(made, default=1) or 1
         largest = max(value.size for value in schedule.slot)
         # A design matrix is read once a chunk, which is worth arrays larger than the cache.
         shared = min(largest // varying, 32, max(32 * CHUNK_ELEMENTS // varying, 6))

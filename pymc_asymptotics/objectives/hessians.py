@@ -19,13 +19,14 @@ class CutHessian:
         self.vectors, full = curvature.probes.vectors, len(self.gram.full)
         products = len(self.vectors) * self.program.seconds + self.program.overhead
         self.seconds = products + curvature.size * full * (2 + 0.04 * full) * 1e-9
-        self._side: tuple[np.ndarray, np.ndarray] | None = None
+        self._last: tuple[object, tuple[np.ndarray, ...]] = None, ()
 
     def __call__(self, data: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
-        side = self._side
-        if side is None or data:
+        known, side = self._last
+        if known is not data:
             j = self.curvature.jacobian.at(*data, x)
-            side = self._side = j, self.gram.pairs(j)
+            side = j, self.gram.pairs(j)
+            self._last = data, side
         d = self.curvature.entries(self.program(*data, x, self.vectors)[1])
         hessian, rows, columns = np.zeros((len(x), len(x))), self.gram.rows, self.gram.columns
         hessian[rows, columns] = hessian[columns, rows] = self.gram(d, *side)
