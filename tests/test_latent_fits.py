@@ -288,3 +288,17 @@ def test_missing_covariates_are_integrated_out():
         return -responses.sum() - stats.norm.logpdf(x[seen]).sum()
 
     assert pma.find_mle(model).logp == pytest.approx(-optimize.minimize_scalar(loss).fun)
+
+
+@pytest.mark.parametrize("discordant", [0, 1])
+def test_an_improper_posterior_that_laplaces_method_hides_is_refused(discordant):
+    """The likelihood falls no faster than 1 / tau, though its Laplace approximation does."""
+    y = np.array([0, 2] * 5 + [1] * discordant)
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfFlat("tau"), shape=len(y))
+        pm.Binomial("y", 2, logit_p=effects, observed=y)
+    with pytest.raises(pma.NoMaximumError, match="No maximum" if discordant else "improper"):
+        pma.laplace(model, random_seed=0)
+    with pytest.warns(pma.AsymptoticsWarning, match="At n = "):
+        path = pma.normality_path(model, sizes=[len(y)], random_seed=0)
+    assert path.table["median"].isna().all()

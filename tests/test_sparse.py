@@ -179,6 +179,12 @@ PICKS = {
 }
 
 
+def test_an_increment_that_ignores_duplicates():
+    x, point = vector(3), np.array([1.0, 2, 3])
+    graph = pt.inc_subtensor(pt.zeros(3)[[0, 0, 1]], x, ignore_duplicates=True)
+    np.testing.assert_array_equal(Context({x: point}, {}).program([graph])(point)[0], [2, 3, 0])
+
+
 @pytest.mark.parametrize("name", PICKS)
 def test_an_index_read_at_run_time_keeps_rows_apart(name):
     x, y, point = vector(12), pt.tensor(dtype="int64", shape=(4,)), np.arange(1.0, 13)

@@ -9,6 +9,7 @@ from pymc_asymptotics.fitting.combinations import identified
 from pymc_asymptotics.fitting.doubts import limit_of, parameter_doubts, variables_of
 from pymc_asymptotics.fitting.incidental import incidental_parameters
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.propriety import flat_priors
 from pymc_asymptotics.model.faults import too_few_rows
 from pymc_asymptotics.numerics.peak import Peak
 
@@ -192,7 +193,9 @@ def _no_maximum(problem: Problem, peak: Peak) -> Finding:
     if problem.target != "likelihood":
         ordinary = np.where(way, problem.space.neutral, peak.x)
         near, nearer = problem.prior.values(ordinary + np.outer([9, 10], np.sign(way)))
-        cause = "the prior's density has a pole there" if nearer > near + 0.01 else cause
+        if nearer > near + 0.01:
+            flat = flat_priors(problem)[way != 0].any()
+            cause = "the posterior is improper" if flat else "the prior's density has a pole there"
     return Finding(
         "unbounded",
         variables_of(problem, moving),

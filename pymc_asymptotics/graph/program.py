@@ -50,9 +50,9 @@ class Program:
         # Rent until the interpreter has cost as much as buying; only loops make that happen.
         self._patience = SECONDS_TO_COMPILE if loops and backend == "auto" else math.inf
         self._forced = backend == "numba"
-        given = set(schedule.inputs)  # arguments and views of them take no new memory
+        given = set(schedule.inputs)  # arguments and their transposes take no new memory
         for step in schedule.steps:
-            if step.name in ("transpose", "reshape") and step.inputs[0] in given:
+            if step.name == "transpose" and step.inputs[0] in given:
                 given.update(step.outputs)
         made = (v.size for v in schedule.slot if not (v.constant or v in given))
         varying = max(made, default=1) or 1

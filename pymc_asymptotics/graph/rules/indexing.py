@@ -116,6 +116,8 @@ def _spread(tape: Tape, y: Value, kind: str, shape: tuple[int, ...]) -> Value:
 @rule("IncSubtensor", "AdvancedIncSubtensor")
 def _update(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Any:
     x, y, *indices = inputs
+    if getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc:
+        return None
     if not all(value.constant for value in indices):
         where = _positions(tape, op, x, indices)
         if op.set_instead_of_inc or x.kind != "f":

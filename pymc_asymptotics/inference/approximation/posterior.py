@@ -54,14 +54,11 @@ def approximate(
         theta = problem.density.unconstrain(polar.naturals(posterior.sample.draws))[0]
         sample = replace(posterior.sample, draws=theta)
         return Posterior(normal_at(problem, peak), sample, posterior.findings)
-    findings = []
-    if not peak.isolated or peak.edge.any():
-        if flat_priors(problem).any() or peak.outcome == "unbounded":
-            require_maximum(problem, peak)
-        findings = [_no_mode(problem, peak)]
+    findings = _without_mode(problem, peak)
     normal = normal_at(problem, peak)
     corrected = corrected_target(problem, peak, normal, rng)
     marginal, (problem, peak, *_) = problem.objective, corrected
+    findings = findings or _without_mode(problem, peak)  # the correction may have removed it
     peaks = all_modes(problem, peak)
     modes = [normal_at(problem, each) for each in peaks]
     sample = _drawn(marginal, corrected, modes, rng, draws, advance)
@@ -120,16 +117,19 @@ def _in_polar_chart(problem: Problem) -> Problem | None:
     return Problem(density, problem.target, problem.initvals).given(*problem.state.values())
 
 
-def _no_mode(problem: Problem, peak: Peak) -> Finding:
+def _without_mode(problem: Problem, peak: Peak) -> list[Finding]:
+    if peak.isolated and not peak.edge.any():
+        return []
+    if flat_priors(problem).any() or peak.outcome == "unbounded":
+        require_maximum(problem, peak)
     causes = peak_findings(problem, peak)
     names = tuple(dict.fromkeys(name for cause in causes for name in cause.variables))
-    return Finding(
-        "non_normal",
-        names,
+    message = (
         f"The posterior has no isolated mode in {listing(names)}, so the draws come from Monte "
-        "Carlo alone and may miss part of it.",
-        "Check them with `pma.compare`, and see `pma.diagnose` for the cause.",
+        "Carlo alone and may miss part of it."
     )
+    remedy = "Check them with `pma.compare`, and see `pma.diagnose` for the cause."
+    return [Finding("non_normal", names, message, remedy)]
 
 
 def _several_modes(problem: Problem, peaks: list[Peak]) -> Finding:

@@ -95,14 +95,20 @@ def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
     return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_edge, along)
 
 
-def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
-    """Without the error of integrating the latents out by Laplace's method."""
+def _checked_peak(problem: Problem) -> Peak:
     if not (peak := problem.peak()).regular:
         require_proper(problem, peak)
         require_maximum(problem, peak)
+    return peak
+
+
+def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
+    """Without the error of integrating the latents out by Laplace's method."""
+    peak = _checked_peak(problem)
     if is_exact(problem):
         return Corrected(problem, peak)
     corrected = corrected_target(problem, peak, normal_at(problem, peak), rng)
+    _checked_peak(corrected.problem)
     if not corrected.doubt < REPORTED:
         raise ModelError(
             f"Laplace's method integrates {listing(problem.density.latents)} out too roughly for "
