@@ -177,6 +177,7 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
         panel_grid(["x"])
 
 
-def test_importing_the_package_loads_neither_arviz_nor_matplotlib():
-    code = "import sys, pymc_asymptotics; print(sorted({'arviz', 'matplotlib'} & set(sys.modules)))"
+def test_importing_the_package_loads_no_slow_module():
+    slow = {"arviz", "matplotlib", "scipy.optimize", "scipy.stats"}
+    code = f"import sys, pymc_asymptotics; print(sorted({slow} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,7 +1,6 @@
 """Densities between a proposal and its target, and the target's mass by bridging them."""
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, log_expit, logsumexp
 
 from pymc_asymptotics.numerics.hamiltonian import Walkers
@@ -77,6 +76,8 @@ def _span(lower: np.ndarray, upper: np.ndarray) -> tuple[float, float]:
 
     It gives the log-ratio of their masses, and about how many points the samples share.
     """
+
+    from scipy.optimize import brentq
 
     def imbalance(level: float) -> float:
         up, down = (
