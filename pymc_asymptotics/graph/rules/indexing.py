@@ -49,7 +49,7 @@ def _reachable(op: Any, x: Value, indices: Sequence[Value]) -> tuple[np.ndarray,
 
     In `p[arange(n), y]` each stays in its own row, so rows are independent whatever `y` is.
     """
-    if sum(not index.constant for index in indices) > 1:
+    if len(x.shape) < 2 or sum(not index.constant for index in indices) > 1:
         return None
     numbers, found = numbered(x), []
     for choice in range(min(MOST_CHOICES + 1, x.size)):

@@ -119,12 +119,14 @@ def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
 
 def modes_left_out(problem: Problem, which: str) -> list[Finding]:
     """Marginals are taken around one mode, as the theory is, so any rival has to be named."""
+    if problem.state:
+        return []
     try:
         peak = problem.peak()
     except AsymptoticsError:  # reported with the fits that fail
         return []
     peaks = all_modes(problem, peak)
-    if len(peaks) < 2 or problem.state:
+    if len(peaks) < 2:
         return []
     pairs = zip(peaks, mode_shares(peaks), strict=True)
     if not (rivals := [each for each, share in pairs if each is not peak and share > MATERIAL]):
