@@ -56,5 +56,5 @@ def warn(message: object) -> None:
         return
     package = str(Path(__file__).parent)
     warnings.warn(
-        str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__[:-1])
+        str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__)
     )

@@ -44,7 +44,8 @@ def _format_rows(table: pd.DataFrame) -> list[list[str]]:
     for label, *values in table.itertuples(name=None):
         labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
         fine = digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
-        rows.append([*map(str, labels), *map(_format_cell, values, np.where(ends, fine, DIGITS))])
+        cells = map(_format_cell, values, np.where(ends, fine, DIGITS), strict=True)
+        rows.append([*map(str, labels), *cells])
     return rows
 
 

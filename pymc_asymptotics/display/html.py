@@ -19,7 +19,7 @@ REMEDY = "margin:0.2em 0 0 1.2em"
 CELL = "padding:0.15em 0.7em;border-bottom:1px solid #8884"
 
 
-def render_html(panel: "Panel") -> str:
+def render_html(panel: Panel) -> str:
     """Draw a panel for a notebook, with all of its text escaped."""
     colour = STATUS_COLOURS[panel.status]
     badge = f"background:{colour};color:#fff;border-radius:0.3em;padding:0.1em 0.5em"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 WIDTH = 100
 
 
-def render_text(panel: "Panel") -> str:
+def render_text(panel: Panel) -> str:
     """Draw a panel for a terminal."""
     findings = [_paragraph(f"- {item.kind}: {item}", indent="  ") for item in panel.findings]
     blocks = [

@@ -82,13 +82,13 @@ class Problem:
             conditional.prepare()
         except NoDerivativeError as error:
             reason = f"an Op that they pass through has too few derivatives ({error})"
-        except (TooDenseError, TooMuchFillError):
+        except TooDenseError, TooMuchFillError:
             reason = "too many of them depend on each other, so their Hessian is too dense"
         else:
             return Marginal(conditional, density.logarithmic)
         raise NotIntegrableError([*density.latents], reason)
 
-    def variant(self, objective: Any, near: Peak | None = None) -> "Problem":
+    def variant(self, objective: Any, near: Peak | None = None) -> Problem:
         """The same problem with another objective, to be maximised from `near`."""
         other = copy.copy(self)
         other.objective, other._peak, other._lock = objective, None, threading.Lock()
@@ -97,7 +97,7 @@ class Problem:
             other._start, other._near = near.x, near.hessian
         return other
 
-    def given(self, *state: np.ndarray, near: Peak | None = None) -> "Problem":
+    def given(self, *state: np.ndarray, near: Peak | None = None) -> Problem:
         """At one value of the discrete parameters."""
         other = self.variant(self.objective.with_data(*state), near)
         other.state = dict(zip(self.state, state, strict=True))
@@ -105,12 +105,12 @@ class Problem:
         vars(other).pop("quantities", None)
         return other
 
-    def observing(self, data: Mapping[str, np.ndarray], near: Peak | None = None) -> "Problem":
+    def observing(self, data: Mapping[str, np.ndarray], near: Peak | None = None) -> Problem:
         """With other values, of the same shapes, for some observed variables or `pm.Data`."""
         other = self.variant(self.swappable(tuple(data)).with_data(*data.values()), near)
         return other._holding(data)
 
-    def rebound(self, data: Mapping[str, np.ndarray]) -> "Problem":
+    def rebound(self, data: Mapping[str, np.ndarray]) -> Problem:
         """Like `observing`, but traced again with the new data as constants."""
         other = self.variant(None)._holding(data)
         inputs, density = self.density.replaceable(), self.density
@@ -121,7 +121,7 @@ class Problem:
         other._swappable = {}
         return other
 
-    def _holding(self, data: Mapping[str, np.ndarray]) -> "Problem":
+    def _holding(self, data: Mapping[str, np.ndarray]) -> Problem:
         self._data = {**self._data, **data}
         for name in ("blocks", "quantities"):
             vars(self).pop(name, None)

@@ -30,7 +30,7 @@ def natural_start(snapshot: Snapshot, initvals: Mapping[Any, Any] | None) -> dic
             )
         try:
             value = np.broadcast_to(np.asarray(given, float), snapshot.shapes[name])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise OptionError(
                 f"`initvals[{name!r}]` must be numbers of shape {snapshot.shapes[name]}."
             ) from None

@@ -142,13 +142,13 @@ class Wrapped(Displayed):
             ("problem", target), lambda: Problem(self.density(target), target, self.initvals)
         )
 
-    def changed(self, **changes: Any) -> "Wrapped":
+    def changed(self, **changes: Any) -> Wrapped:
         """The same snapshot read with some other attributes, and no graphs or fits yet."""
         other = object.__new__(Wrapped)
         vars(other).update(vars(self), _kept={}, _lock=threading.RLock(), **changes)
         return other
 
-    def without_constraints(self) -> "Wrapped":
+    def without_constraints(self) -> Wrapped:
         """With the 0 / -inf potentials counted as prior, so that the likelihood ignores them."""
         roles = self.potentials
         return self.changed(

@@ -31,11 +31,11 @@ class Context:
     def trace(self, outputs: Sequence[Variable]) -> Schedule:
         return trace(self.examples, outputs, self.fixed)
 
-    def taking(self, *vectors: Variable) -> "Context":
+    def taking(self, *vectors: Variable) -> Context:
         """With more inputs, of static shape, after the others."""
         extra = {variable: np.ones(variable.type.shape) for variable in vectors}
         return replace(self, examples={**self.examples, **extra})
 
-    def fixing(self, values: Mapping[Variable, Any]) -> "Context":
+    def fixing(self, values: Mapping[Variable, Any]) -> Context:
         examples = {variable: x for variable, x in self.examples.items() if variable not in values}
         return replace(self, examples=examples, fixed={**self.fixed, **values})

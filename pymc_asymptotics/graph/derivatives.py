@@ -64,7 +64,7 @@ def directional(output: Variable, directions: Mapping[Variable, Variable]) -> Va
     """The change along each input's direction, by two reverse passes, which more Ops support."""
     weights = pt.ones_like(output)  # any value serves, but sparse Ops would drop zeros
     slopes = gradients(inner(output, weights), list(directions))
-    return gradient(reduce(pt.add, map(inner, slopes, directions.values())), weights)
+    return gradient(reduce(pt.add, map(inner, slopes, directions.values(), strict=True)), weights)
 
 
 def flatten(tensors: Sequence[Variable]) -> Variable:

@@ -33,7 +33,7 @@ class Pattern:
         filled = pattern_of(rows, columns, (height, width))
         return filled if self.thin is None else filled + self.thin
 
-    def routed(self, targets: np.ndarray, sources: np.ndarray, height: int) -> "Pattern":
+    def routed(self, targets: np.ndarray, sources: np.ndarray, height: int) -> Pattern:
         """The pattern of an array whose element `targets[i]` reads this one's `sources[i]`."""
         if self.thin is None:
             return self
@@ -42,7 +42,7 @@ class Pattern:
         links = pattern_of(targets, sources, (height, self.thin.shape[0]))
         return Pattern(self.full, links @ self.thin)
 
-    def broadcast(self, shape: tuple[int, ...], to: tuple[int, ...]) -> "Pattern":
+    def broadcast(self, shape: tuple[int, ...], to: tuple[int, ...]) -> Pattern:
         size, height = int(np.prod(shape)), int(np.prod(to))
         if size == height or self.thin is None:
             return self
@@ -51,7 +51,7 @@ class Pattern:
         sources = np.broadcast_to(np.arange(size).reshape(shape), to).ravel()
         return self.routed(np.arange(height), sources, height)
 
-    def mixed(self, shape: tuple[int, ...], axes: Sequence[int], to: tuple[int, ...]) -> "Pattern":
+    def mixed(self, shape: tuple[int, ...], axes: Sequence[int], to: tuple[int, ...]) -> Pattern:
         """Merge along `axes`, then repeat along the result's."""
         kept = [1 if axis - len(shape) in axes else n for axis, n in enumerate(shape)]
         count = int(np.prod(kept))

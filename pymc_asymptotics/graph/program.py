@@ -72,7 +72,7 @@ class Program:
 
         def call(*rest: Any) -> list[np.ndarray]:
             arguments = [*first, *map(np.asarray, rest)]
-            batches = list(map(leading, arguments, self._ndims))
+            batches = list(map(leading, arguments, self._ndims, strict=True))
             batch = np.broadcast_shapes(*batches) if any(batches) else ()
             if 0 in batch:
                 return [np.zeros(batch + shape) for shape in self._shapes]
@@ -178,7 +178,7 @@ class Program:
                 self._compiled = compile_with_numba(*self._graph)
         try:
             return self._compiled(*point)
-        except (ArithmeticError, IndexError, ValueError):  # the point is outside an Op's domain
+        except ArithmeticError, IndexError, ValueError:  # the point is outside an Op's domain
             return [np.full(shape, np.nan) for shape in self._shapes]
 
 

@@ -47,7 +47,7 @@ def on_rows(
                 compared += [v for v in node.outputs if v in from_rows or _is_float(v)]
         whole = evaluate(compared, {**data, **point})
         part = evaluate([copies[v] for v in compared], {**data, **point})
-    except (AssertionError, LookupError, TypeError, ValueError):  # shapes that no longer fit
+    except AssertionError, LookupError, TypeError, ValueError:  # shapes that no longer fit
         return None
     same = all(_agree(*pair, kept) for pair in zip(whole, part, strict=True))
     return copies[term] if same and len(part[0]) == kept.sum() else None

@@ -27,7 +27,7 @@ class Value:
     shape: Shape
     kind: str  # NumPy's dtype kind: "f", "i" or "b"; "O" for what is not an array
     data: Any = None
-    step: "Step | None" = None
+    step: Step | None = None
     low: float = -math.inf
     high: float = math.inf
 
@@ -48,7 +48,7 @@ class Value:
         first = distinct.flat[0]
         return first if distinct.flat[-1] == first and (distinct == first).all() else None
 
-    def made_by(self, name: str) -> "Step | None":
+    def made_by(self, name: str) -> Step | None:
         return self.step if self.step is not None and self.step.name == name else None
 
     def stand_in(self) -> Any:

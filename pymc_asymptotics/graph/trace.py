@@ -167,7 +167,7 @@ class Tracer:
         core = _trace_body(variables, first, core_outputs, fixed, True)
 
         def kernel(*arguments: Any, masked: bool = False) -> Any:
-            batch = np.broadcast_shapes(loop, *map(leading, arguments, ndims))
+            batch = np.broadcast_shapes(loop, *map(leading, arguments, ndims, strict=True))
             results = core.given_last([], masked)(arguments)
             pairs = zip(results, core.outputs, strict=True)
             results = [np.broadcast_to(x, batch + value.shape) for x, value in pairs]

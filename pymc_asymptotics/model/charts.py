@@ -144,7 +144,7 @@ def bounded(chart: Chart, bounds: Mapping[str, Any], parameters: Sequence[str]) 
             lower, upper = pair
             lower = -np.inf if lower is None else float(lower)
             upper = np.inf if upper is None else float(upper)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             lower = upper = np.nan
         if not lower < upper:
             raise OptionError(f"`bounds[{name!r}]` must be two numbers, lower < upper: {pair!r}.")

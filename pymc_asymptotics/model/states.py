@@ -58,7 +58,7 @@ def _table(snapshot: Snapshot, ranges: Mapping[str, Range]) -> list[np.ndarray]:
             f"The discrete {listing(map(repr, ranges))} can take more than "
             f"{MAX_STATES:,} joint states, the most that are enumerated. {ADVICE}"
         )
-    table = np.array([*itertools.product(*map(range, lower, upper + 1))], int)
+    table = np.array([*itertools.product(*map(range, lower, upper + 1, strict=True))], int)
     pieces = np.split(table, np.cumsum([snapshot.size(name) for name in ranges])[:-1], axis=1)
     return [
         piece.reshape(len(table), *snapshot.shapes[name])

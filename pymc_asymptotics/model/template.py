@@ -29,7 +29,7 @@ class Outline:
     pinned: frozenset[int]
 
     @classmethod
-    def of(cls, model: Any) -> "Outline":
+    def of(cls, model: Any) -> Outline:
         named = [*model.free_RVs, *model.observed_RVs, *model.potentials, *model.deterministics]
         transforms = [type(model.rvs_to_transforms[rv]) for rv in model.free_RVs]
         reader = _Reader([[v.name for v in named], transforms, _labels(model)])
@@ -44,7 +44,7 @@ class Outline:
             frozenset(i for i, leaf in enumerate(reader.leaves) if leaf in pinned),
         )
 
-    def differences(self, other: "Outline") -> frozenset[int] | None:
+    def differences(self, other: Outline) -> frozenset[int] | None:
         """Which leaves differ; None if replacing them would not give the other model."""
         if self.structure != other.structure:
             return None

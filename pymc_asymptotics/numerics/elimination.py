@@ -162,7 +162,7 @@ class Elimination:
         self.work += min(2 * pairs, dense_work) + 2 * len(own)
         return True
 
-    def factor(self, values: np.ndarray, ridge: np.ndarray | None = None) -> "Factor":
+    def factor(self, values: np.ndarray, ridge: np.ndarray | None = None) -> Factor:
         """`values` are at the pattern's entries; `ridge` is added to the diagonal."""
         work = np.zeros((*values.shape[:-1], self.slots))
         work[..., self.entry_slot] = values

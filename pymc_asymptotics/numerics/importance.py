@@ -55,14 +55,14 @@ class Pool:
     @classmethod
     def draw(
         cls, target: Batched, proposal: Proposal, rng: np.random.Generator, count: int
-    ) -> "Pool":
+    ) -> Pool:
         points = proposal.draw(rng, count)
         return cls(proposal, points, target(points) - proposal.values(points))
 
     @classmethod
     def first(
         cls, target: Batched, modes: Sequence[Normal], rng: np.random.Generator, count: int
-    ) -> "Pool":
+    ) -> Pool:
         return cls.draw(target, Proposal(modes, 5 + len(modes[0].mean) / 2), rng, count)
 
     @property
@@ -73,7 +73,7 @@ class Pool:
     def log_evidence(self) -> float:
         return float(logsumexp(self.log_weights) - np.log(len(self.points)))
 
-    def extended(self, target: Batched, rng: np.random.Generator, total: int) -> "Pool":
+    def extended(self, target: Batched, rng: np.random.Generator, total: int) -> Pool:
         if total < len(self.points) + 100:
             return self
         more = Pool.draw(target, self.proposal, rng, total - len(self.points))

@@ -67,11 +67,11 @@ class Slice:
         return self.parent.exact
 
     @classmethod
-    def holding(cls, parent: Objective, x: np.ndarray, held: np.ndarray) -> "Slice":
+    def holding(cls, parent: Objective, x: np.ndarray, held: np.ndarray) -> Slice:
         """The coordinates that are not `held`, unchanged."""
         return cls(parent, np.where(held, x, 0.0), np.eye(len(x))[:, ~held])
 
-    def over(self, parent: Objective) -> "Slice":
+    def over(self, parent: Objective) -> Slice:
         """The same points of another objective."""
         return Slice(parent, self.origin, self.basis)
 
@@ -99,7 +99,7 @@ class Space:
     logarithmic: np.ndarray
     neutral: np.ndarray
 
-    def only(self, kept: np.ndarray) -> "Space":
+    def only(self, kept: np.ndarray) -> Space:
         return Space(self.logarithmic[kept], self.neutral[kept])
 
 

@@ -30,7 +30,7 @@ class Normal:
     log_mass: float = 0.0
 
     @classmethod
-    def at_mode(cls, x: np.ndarray, root: np.ndarray, value: float) -> "Normal":
+    def at_mode(cls, x: np.ndarray, root: np.ndarray, value: float) -> Normal:
         return cls(x, root, value + np.linalg.slogdet(root)[1] + len(x) / 2 * np.log(2 * np.pi))
 
     @cached_property

@@ -96,7 +96,7 @@ class Marginal:
 
     def _batch(self, x: np.ndarray) -> tuple[int, ...]:
         return np.broadcast_shapes(
-            x.shape[:-1], *map(leading, map(np.asarray, self.data), self._ndims)
+            x.shape[:-1], *map(leading, map(np.asarray, self.data), self._ndims, strict=True)
         )
 
     def over(self, x: np.ndarray, function: Callable[[Mode], np.ndarray]) -> np.ndarray:

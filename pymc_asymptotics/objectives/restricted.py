@@ -40,7 +40,7 @@ class Restriction:
         basis[self.pivots] = -solve(jacobian[:, self.pivots], jacobian[:, self.free])
         return basis
 
-    def on(self, objective: Objective) -> "Slice | Curved":
+    def on(self, objective: Objective) -> Slice | Curved:
         tangent = self.tangent(self.origin)
         flat = Slice(objective, self.origin - tangent @ self.origin[self.free], tangent)
         steps = np.random.default_rng(0).normal(size=(3, len(self.origin))) * self.equations.width
@@ -48,7 +48,7 @@ class Restriction:
         typical = np.abs(self.equations.jacobian(self.origin)) @ self.equations.width
         return flat if (np.abs(exact) <= 1e-11 * typical).all() else Curved(self, flat)
 
-    def moved_to(self, x: np.ndarray) -> "Restriction":
+    def moved_to(self, x: np.ndarray) -> Restriction:
         return replace(self, origin=x)
 
 
@@ -62,7 +62,7 @@ class Curved:
         self.size, self.cost = flat.size, replace(flat.cost, call=flat.cost.call + LIFT_SECONDS)
         self.parent_hessian: np.ndarray | None = None  # at the last point that had one taken
 
-    def over(self, parent: Objective) -> "Curved":
+    def over(self, parent: Objective) -> Curved:
         return Curved(self.restriction, self.flat.over(parent))
 
     def lift(self, z: np.ndarray) -> np.ndarray:

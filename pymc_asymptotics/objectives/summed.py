@@ -32,10 +32,10 @@ class Summed:
         """Of any continuous latents, at the parent's own state."""
         return self.parent.mode(x)
 
-    def tracking(self) -> "Summed":
+    def tracking(self) -> Summed:
         return self
 
-    def anchored(self, x: np.ndarray) -> "Summed":
+    def anchored(self, x: np.ndarray) -> Summed:
         return self
 
     def _at_every_state(self, x: np.ndarray) -> tuple[Any, np.ndarray]:

@@ -23,7 +23,7 @@ class MissingPlotExtraError(AsymptoticsError, ImportError):
 
 def panel_grid(
     titles: Sequence[str], col_wrap: int = 3, figure_kwargs: dict[str, Any] | None = None
-) -> "PlotCollection":
+) -> PlotCollection:
     """Make one titled Matplotlib panel for each title, along a dimension called ``panel``.
 
     Panels are numbered in order; ``grid.get_viz("plot", panel=0)`` is the first one's axes.
@@ -50,7 +50,7 @@ def panel_grid(
     return grid
 
 
-def add_legend(grid: "PlotCollection", handles: dict[str, Any], title: str | None = None) -> None:
+def add_legend(grid: PlotCollection, handles: dict[str, Any], title: str | None = None) -> None:
     """Put a legend of the named artists beside the panels."""
     literal_legend(grid.get_viz("figure"), handles, loc="outside right center", title=title)
 

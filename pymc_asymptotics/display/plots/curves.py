@@ -39,7 +39,7 @@ class Chart:
 
 def plot_charts(
     charts: Sequence[Chart], col_wrap: int = 3, figure_kwargs: dict[str, Any] | None = None
-) -> "PlotCollection":
+) -> PlotCollection:
     grid = panel_grid([chart.title for chart in charts], col_wrap, figure_kwargs)
     for panel, chart in enumerate(charts):
         axes, handles, number = grid.get_viz("plot", panel=panel), {}, 0
@@ -87,7 +87,7 @@ def plot_profile(
     cutoff: float,
     interval: Sequence[float],
     **kwargs: Any,
-) -> "PlotCollection":
+) -> PlotCollection:
     shown = curve[curve["deviance"] < 3 * cutoff]
     x = np.linspace(shown["value"].min(), shown["value"].max(), 200)
     series = {"profile": Series(shown["value"], shown["deviance"])}

@@ -19,7 +19,7 @@ def plot_marginals(
     reference: str,
     col_wrap: int = 3,
     figure_kwargs: dict[str, Any] | None = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Draw each method's marginal as a line over the reference's shaded one.
 
     Parameters

@@ -21,7 +21,7 @@ def plot_pairs(
     reference: str,
     col_wrap: int = 3,
     figure_kwargs: dict[str, Any] | None = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Draw a panel for each pair of elements; arguments are as for marginals.
 
     A method's contours are those of the normal with its draws' mean and covariance.

@@ -21,7 +21,7 @@ def plot_quantiles(
     reference: str,
     col_wrap: int = 3,
     figure_kwargs: dict[str, Any] | None = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Draw each method's quantiles against the reference's; arguments are as for marginals.
 
     The levels are evenly spaced on the normal scale, so the tails get as many points as the bulk.

@@ -105,7 +105,7 @@ class Comparison(Displayed):
         max_panels: int = 12,
         col_wrap: int = 3,
         figure_kwargs: dict[str, Any] | None = None,
-    ) -> "PlotCollection":
+    ) -> PlotCollection:
         """Draw the approximations beside the reference.
 
         Parameters

@@ -96,7 +96,7 @@ class Examination:
         """The heaviest posterior mode, if it shows that there is a better maximum."""
         try:
             start = self.posterior.naturals(self.modes[0].x)
-        except (NotApplicableError, AsymptoticsError):
+        except NotApplicableError, AsymptoticsError:
             return None
         problem, peak, _ = reached
         height = problem.objective.values(problem.density.unconstrain(start)[0])

@@ -82,7 +82,7 @@ def _conditional_variance(problem: Problem, mode: Mode) -> np.ndarray:
             elif name not in density.parameters and name not in problem.state:
                 try:
                     own = _by_selected_inverse(problem, graph, mode)
-                except (TooDenseError, TooMuchFillError, NoDerivativeError):
+                except TooDenseError, TooMuchFillError, NoDerivativeError:
                     own = _by_directions(problem.joint_outputs({name: graph}), mode)
                 variance[quantities.spans[name]] = own
     return variance

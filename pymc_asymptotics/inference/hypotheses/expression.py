@@ -239,7 +239,7 @@ def _number(problem: Problem, name: str, value: Any, left: Term) -> Term:
         value = value.reindex(*problem.snapshot.labels.axes(name, left.shape).values())
     try:
         value = np.asarray(value, float)
-    except (OverflowError, TypeError, ValueError):
+    except OverflowError, TypeError, ValueError:
         value = np.array(np.nan)
     if np.isnan(value).any() or not value.size:
         raise HypothesisError(f"The value for {name!r} must be a number, or one for each element.")

@@ -51,11 +51,11 @@ class Null:
         self.persist = True
 
     @classmethod
-    def read(cls, problem: Problem, h0: Any) -> "Null":
+    def read(cls, problem: Problem, h0: Any) -> Null:
         words, graph = equations_of(problem, h0)
         return cls(problem, words, equations_from(problem, graph), None)
 
-    def on(self, problem: Problem, full: Peak | None) -> "Null":
+    def on(self, problem: Problem, full: Peak | None) -> Null:
         return Null(problem, self.words, self.equations, full)
 
     @cached_property

@@ -29,7 +29,7 @@ class Node:
     kind: str
     at: int
     text: str = ""
-    children: tuple["Node", ...] = ()
+    children: tuple[Node, ...] = ()
     index: tuple[str, ...] | None = None
 
 

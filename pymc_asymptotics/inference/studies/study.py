@@ -149,7 +149,7 @@ def _by_element(what: str, values: Any, shapes: Mapping[str, tuple[int, ...]]) -
         try:
             own = np.asarray(values[name] if isinstance(values, Mapping) else values, float)
             parts.append(np.broadcast_to(own, shape).ravel())
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise OptionError(f"`{what}` needs numbers of shape {shape} for {name!r}.") from None
     return np.concatenate(parts)
 
