@@ -16,14 +16,18 @@ from scipy.special import expit
 
 import pymc_asymptotics as pma
 from benchmarks.harness import print_header, print_row
-from pymc_asymptotics.inference.hypotheses.calibration import Calibration
-from pymc_asymptotics.inference.hypotheses.question import Question
-from pymc_asymptotics.inference.hypotheses.statistics import Recipe
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
+from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
+from pymc_asymptotics.inference.hypotheses.testing import NullTest
 from pymc_asymptotics.numerics.threads import numerical_work
 
 LEVEL = 0.05
 N_BOOT = 99  # LEVEL * (N_BOOT + 1) is whole, so a bootstrap test loses power but not size
-RECIPES = {"LR": Recipe("lr"), "Wald": Recipe("wald", "observed"), "score": Recipe("score")}
+RECIPES = {
+    "LR": StatisticOptions("lr"),
+    "Wald": StatisticOptions("wald", "observed"),
+    "score": StatisticOptions("score"),
+}
 
 
 @dataclass(frozen=True)
@@ -71,19 +75,19 @@ def mixture(rng: np.random.Generator) -> Design:
     return Design("two-normal mixture, 100 rows", model, "w[1] = 0", draw)
 
 
-class Replica(Question):
+class Replica(NullTest):
     """The same question about other responses."""
 
-    def __init__(self, question: Question, y: np.ndarray) -> None:
+    def __init__(self, question: NullTest, y: np.ndarray) -> None:
         problem = question.read.problem.observing({"y": y})
-        self.with_estimate = question.read.on(problem, problem.peak()), []
+        self.with_estimate = question.read.on(problem, problem.optimum()), []
         self.without_estimate = question.read.on(problem, None), []
 
 
 @numerical_work()
 def p_values(design: Design, count: int, rng: np.random.Generator) -> np.ndarray:
     """A row for each data set and a column for each test; NaN where the test was refused."""
-    question = Question(pma.wrap(design.model), design.h0)
+    question = NullTest(pma.wrap(design.model), design.h0)
     calibration = Calibration("auto", N_BOOT, 1, None, rng, False)
     found = np.full((count, len(design.tests)), np.nan)
     for row in range(count):

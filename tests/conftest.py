@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pymc_asymptotics.graph.curvature import Curvature
+from pymc_asymptotics.graph.sparsity.curvature import Curvature
 from pymc_asymptotics.objectives.hessians import CutHessian
 
 

@@ -13,6 +13,10 @@ from pymc_asymptotics.findings import Finding
 Status = Literal["ok", "caution", "problem"]
 
 
+def status_of(findings: tuple[Finding, ...]) -> Status:
+    return "caution" if any(not finding.evidence.get("expected") for finding in findings) else "ok"
+
+
 @dataclass(frozen=True)
 class Panel:
     """The content of a result's display, in the order shown.

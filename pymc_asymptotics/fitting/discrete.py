@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from pymc_asymptotics.fitting.integration import refined
 from pymc_asymptotics.fitting.modes import highest
 from pymc_asymptotics.fitting.problem import Maximum, Problem
-from pymc_asymptotics.numerics.ascent import ascend_together
+from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
 from pymc_asymptotics.objectives.summed import Summed
 
 
@@ -22,10 +22,10 @@ def state_heights(
     if not len(start):
         return heights
     reference = problem.given(*(each[heights.argmax()] for each in states))
-    peak = reference.peak(initvals)
+    optimum = reference.optimum(initvals)
     origin, root = (
-        (peak.x, peak.root)
-        if peak.regular
+        (optimum.x, optimum.root)
+        if optimum.regular
         else (reference.start(initvals), np.diag(reference.prior_width) / 3)
     )
 
@@ -61,7 +61,7 @@ def best_state(
     """The maximum over the discrete parameters too, with discrete latents summed out."""
     if not problem.density.summed:
         tried = [highest(s, initvals) for s in leading_states(problem, states, initvals, 0.5)[:8]]
-        fits = [(state, state.peak(initvals)) for state in tried]
+        fits = [(state, state.optimum(initvals)) for state in tried]
         return refined(*max(fits, key=lambda fit: round(fit[1].value, 7)))
     heights = state_heights(problem, states, initvals)
     pairs = zip(problem.state, states, strict=True)
@@ -74,7 +74,7 @@ def best_state(
         _summed_out(problem, [x[group == k] for x in states], heights[group == k], initvals)
         for k in leading
     )
-    return max(maxima, key=lambda maximum: maximum.peak.value)
+    return max(maxima, key=lambda maximum: maximum.optimum.value)
 
 
 def _summed_out(
@@ -85,8 +85,8 @@ def _summed_out(
 ) -> Maximum:
     """The highest state decides how latents are integrated; the likeliest is the one reported."""
     first = problem.given(*(each[heights.argmax()] for each in states))
-    first, _, findings = refined(first, first.peak(initvals))
+    first, _, findings = refined(first, first.optimum(initvals))
     summed = Summed(first.objective, states)
-    peak = first.variant(summed).peak(initvals)
-    best = first.given(*(each[summed.by_state(peak.x).argmax()] for each in states))
-    return Maximum(best.variant(Summed(best.objective, states)), peak, findings)
+    optimum = first.variant(summed).optimum(initvals)
+    best = first.given(*(each[summed.by_state(optimum.x).argmax()] for each in states))
+    return Maximum(best.variant(Summed(best.objective, states)), optimum, findings)

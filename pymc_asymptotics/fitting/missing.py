@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.draws import stream
+from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.rebuild import rebuild
 from pymc_asymptotics.model.snapshot import typed_like
 

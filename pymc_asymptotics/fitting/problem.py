@@ -14,21 +14,21 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.starts import feasible_start, given_start, higher_point, scattered
 from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.curvature import TooDenseError
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
+from pymc_asymptotics.graph.sparsity.curvature import TooDenseError
 from pymc_asymptotics.model.density import Density, Target, total
 from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.simulation import Simulator
 from pymc_asymptotics.numerics.differences import widths
-from pymc_asymptotics.numerics.elimination import TooMuchFillError
+from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.numerics.objective import Space
-from pymc_asymptotics.numerics.peak import Peak, maximise
-from pymc_asymptotics.objectives.blocks import Blocks
-from pymc_asymptotics.objectives.conditional import Conditional
-from pymc_asymptotics.objectives.joint import Joint
-from pymc_asymptotics.objectives.mapping import Outputs
-from pymc_asymptotics.objectives.marginal import Marginal
-from pymc_asymptotics.objectives.quadrature import Quadrature
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.objectives.log_density import LogDensity
+from pymc_asymptotics.objectives.marginal.blocks import Blocks
+from pymc_asymptotics.objectives.marginal.conditional import Conditional
+from pymc_asymptotics.objectives.marginal.marginal import Marginal
+from pymc_asymptotics.objectives.marginal.quadrature import Quadrature
+from pymc_asymptotics.objectives.outputs import Outputs
 
 
 class NotIntegrableError(ModelError):
@@ -70,13 +70,13 @@ class Problem:
         self._own_chosen: dict[tuple[str, ...], Outputs] = {}
         self._start: np.ndarray | None = None
         self._near: np.ndarray | None = None
-        self._peak: Peak | None = None
+        self._optimum: Optimum | None = None
         self._lock = threading.Lock()
 
-    def _objective(self, context: Context) -> Joint | Marginal:
+    def _objective(self, context: Context) -> LogDensity | Marginal:
         density = self.density
         if not density.latents:
-            return Joint(context, self.logp, density.theta, density.logarithmic)
+            return LogDensity(context, self.logp, density.theta, density.logarithmic)
         try:
             conditional = Conditional(context, self.logp, density.theta, density.u)
             conditional.prepare()
@@ -88,16 +88,16 @@ class Problem:
             return Marginal(conditional, density.logarithmic)
         raise NotIntegrableError([*density.latents], reason)
 
-    def variant(self, objective: Any, near: Peak | None = None) -> Problem:
+    def variant(self, objective: Any, near: Optimum | None = None) -> Problem:
         """The same problem with another objective, to be maximised from `near`."""
         other = copy.copy(self)
-        other.objective, other._peak, other._lock = objective, None, threading.Lock()
+        other.objective, other._optimum, other._lock = objective, None, threading.Lock()
         other._own_chosen = {}
         if near is not None and near.regular:
             other._start, other._near = near.x, near.hessian
         return other
 
-    def given(self, *state: np.ndarray, near: Peak | None = None) -> Problem:
+    def given(self, *state: np.ndarray, near: Optimum | None = None) -> Problem:
         """At one value of the discrete parameters."""
         other = self.variant(self.objective.with_data(*state), near)
         other.state = dict(zip(self.state, state, strict=True))
@@ -105,7 +105,7 @@ class Problem:
         vars(other).pop("quantities", None)
         return other
 
-    def observing(self, data: Mapping[str, np.ndarray], near: Peak | None = None) -> Problem:
+    def observing(self, data: Mapping[str, np.ndarray], near: Optimum | None = None) -> Problem:
         """With other values, of the same shapes, for some observed variables or `pm.Data`."""
         other = self.variant(self.swappable(tuple(data)).with_data(*data.values()), near)
         return other._holding(data)
@@ -164,7 +164,7 @@ class Problem:
         if key not in self._swappable:
             objective = self._objective(self.context(names))
             if isinstance(objective, Marginal):
-                objective.anchor = self.objective.anchor
+                objective.warm_start = self.objective.warm_start
                 if isinstance(self.objective, Quadrature):
                     terms = self.density.terms(self.target)
                     objective = Quadrature(objective, Blocks(objective.conditional, terms))
@@ -215,12 +215,12 @@ class Problem:
         )
 
     @cached_property
-    def prior(self) -> Joint:
+    def prior(self) -> LogDensity:
         """The parameters' prior, with the Jacobian if the chart has one."""
         density = self.density
         terms = density.terms("unconstrained")
         prior = total(term for (_, name), term in terms.items() if name in density.parameters)
-        return Joint(self._without_latents(), prior, density.theta, density.logarithmic)
+        return LogDensity(self._without_latents(), prior, density.theta, density.logarithmic)
 
     @cached_property
     def prior_width(self) -> np.ndarray:
@@ -248,32 +248,32 @@ class Problem:
     def other_starts(self, start: np.ndarray) -> Iterator[np.ndarray]:
         yield from scattered(start, self.prior_width, self.space.logarithmic, self.objective)
 
-    def peak(self, initvals: Mapping[Any, Any] | None = None) -> Peak:
+    def optimum(self, initvals: Mapping[Any, Any] | None = None) -> Optimum:
         """The maximum from the given start; the default one is found only once."""
         if initvals is not None:
             return self._maximise(initvals)
         with self._lock:
-            if self._peak is None:
-                self._peak = self._maximise(None)
-                self.objective = self.objective.anchored(self._peak.x)
-            return self._peak
+            if self._optimum is None:
+                self._optimum = self._maximise(None)
+                self.objective = self.objective.anchored(self._optimum.x)
+            return self._optimum
 
-    def _maximise(self, initvals: Mapping[Any, Any] | None) -> Peak:
+    def _maximise(self, initvals: Mapping[Any, Any] | None) -> Optimum:
         objective = self.objective.tracking()
         start = self.start(initvals, objective)
         near = self._near if start is self._start else None
-        peak = maximise(objective, start, self.space, self.other_starts(start), near)
+        optimum = maximise(objective, start, self.space, self.other_starts(start), near)
         for _ in range(3 if initvals is None and not self.is_guided else 0):
-            higher = higher_point(objective, peak, start, lambda: self.prior_width)
+            higher = higher_point(objective, optimum, start, lambda: self.prior_width)
             if higher is None or not (found := maximise(objective, higher, self.space)).isolated:
                 break
-            peak = found
-        return peak
+            optimum = found
+        return optimum
 
 
 class Maximum(NamedTuple):
     """`problem` is at the best discrete state, and uses quadrature if that was needed."""
 
     problem: Problem
-    peak: Peak
+    optimum: Optimum
     findings: list[Finding]

@@ -12,7 +12,7 @@ from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import blame_terms
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 SCAN_SECONDS = 0.005
 
@@ -96,9 +96,9 @@ def scattered(
         yield points[objective.values(points).argmax()]
 
 
-def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> np.ndarray:
+def mode_seeds(density: Density, optimum: Optimum, width: np.ndarray, count: int) -> np.ndarray:
     """Likely places for other modes: mirror images and relabellings, then the prior's bulk."""
-    rng, signed, mode = np.random.default_rng(0), ~density.logarithmic, peak.x
+    rng, signed, mode = np.random.default_rng(0), ~density.logarithmic, optimum.x
     seeds = [np.where(signed, -mode, mode), 2 * density.start - mode]
     for flip in (1, -1):
         swapped = mode.copy()
@@ -117,7 +117,7 @@ def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> n
     random = density.start + noise * np.maximum(width, signed * np.abs(mode - density.start))
     far = (
         rng.standard_normal(random[2::3].shape)
-        @ peak.root.T
+        @ optimum.root.T
         * rng.choice([5, 15, 40], (count // 3, 1))
     )
     random[2::3] = mode + np.where(signed, far, np.clip(far, -3, 3))
@@ -127,19 +127,19 @@ def mode_seeds(density: Density, peak: Peak, width: np.ndarray, count: int) -> n
 
 
 def higher_point(
-    objective: Objective, peak: Peak, start: np.ndarray, width: Callable[[], np.ndarray]
+    objective: Objective, optimum: Optimum, start: np.ndarray, width: Callable[[], np.ndarray]
 ) -> np.ndarray | None:
     """The best point above the peak, with one coordinate or all moved across the prior, if cheap.
 
     A frequency or a threshold has a narrow true maximum among many shallow ones.
     """
-    size = len(peak.x)
+    size = len(optimum.x)
     count = min(int(SCAN_SECONDS / (objective.cost.value * max(size, 1))), 1000)
-    if peak.outcome != "maximum" or count < 50 or not 0 < size <= 30:
+    if optimum.outcome != "maximum" or count < 50 or not 0 < size <= 30:
         return None
     places = start + np.multiply.outer(ndtri((np.arange(count) + 0.5) / count), 1.3 * width())
-    points = np.where(np.eye(size, dtype=bool), places[:, None], peak.x).reshape(-1, size)
+    points = np.where(np.eye(size, dtype=bool), places[:, None], optimum.x).reshape(-1, size)
     anywhere = np.random.default_rng(0).permuted(places, axis=0)
     points = np.vstack([points, anywhere])
     values = objective.values(points)
-    return points[values.argmax()] if values.max() > peak.value + 1e-3 else None
+    return points[values.argmax()] if values.max() > optimum.value + 1e-3 else None

@@ -18,8 +18,7 @@ from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.discrete import best_state
 from pymc_asymptotics.fitting.problem import Maximum, NotIntegrableError, Problem
 from pymc_asymptotics.fitting.starts import natural_start
-from pymc_asymptotics.graph.program import Backend
-from pymc_asymptotics.model import charts
+from pymc_asymptotics.graph.evaluate.program import Backend
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.integrable import ignorable, obstacle
@@ -29,6 +28,7 @@ from pymc_asymptotics.model.reading import snapshot_of
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.states import enumerate_states
 from pymc_asymptotics.model.structure import Structure
+from pymc_asymptotics.model.transforms import boundary_transforms, bounded, posterior_transforms
 
 MAX_PARAMETERS = 5000
 
@@ -72,7 +72,7 @@ class Wrapped(Displayed):
         if not isinstance(bounds, Mapping | None):
             raise OptionError("`bounds` must be a dict, such as {'slope': (-np.inf, np.inf)}.")
         self.bounds = {getattr(key, "name", key): pair for key, pair in (bounds or {}).items()}
-        charts.bounded({}, self.bounds, self.parameters)
+        bounded({}, self.bounds, self.parameters)
         size = sum(snapshot.size(n) for n in self.parameters if not snapshot.is_discrete(n))
         if size > MAX_PARAMETERS:
             largest = max(self.parameters, key=snapshot.size)
@@ -121,16 +121,16 @@ class Wrapped(Displayed):
     def density(self, target: Target) -> Density:
         snapshot = self.snapshot
         if target == "unconstrained":
-            chart = charts.posterior_chart(snapshot, self.latent)
+            transforms = posterior_transforms(snapshot, self.latent)
         else:
-            chart = charts.edge_chart(self.structure, self.latent)
+            transforms = boundary_transforms(self.structure, self.latent)
         if target == "likelihood":
-            chart = charts.bounded(chart, self.bounds, self.parameters)
-        same = all(chart[name] is snapshot.transforms[name] for name in chart)
+            transforms = bounded(transforms, self.bounds, self.parameters)
+        same = all(transforms[name] is snapshot.transforms[name] for name in transforms)
         return self.kept(
             ("density", same or target),
             lambda: Density(
-                snapshot, chart, self.latent, self._omitted, self.potentials, self.backend
+                snapshot, transforms, self.latent, self._omitted, self.potentials, self.backend
             ),
         )
 

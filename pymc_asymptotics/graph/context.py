@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.graph.program import Backend, Program
-from pymc_asymptotics.graph.schedule import Schedule
-from pymc_asymptotics.graph.trace import trace
+from pymc_asymptotics.graph.evaluate.program import Backend, Program
+from pymc_asymptotics.graph.evaluate.schedule import Schedule
+from pymc_asymptotics.graph.evaluate.trace import trace
 
 
 def vector(size: int, name: str | None = None) -> Variable:

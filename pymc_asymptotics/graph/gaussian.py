@@ -13,7 +13,7 @@ from pytensor.gradient import disconnected_grad, disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 
-from pymc_asymptotics.numerics import linalg
+from pymc_asymptotics.numerics.linalg import dense
 
 
 class Factored(Op):
@@ -40,7 +40,7 @@ class Factored(Op):
 class FactoredInverse(Factored):
     @staticmethod
     def kernel(*arguments: np.ndarray) -> np.ndarray:
-        return linalg.cholesky_inverse(*arguments)
+        return dense.cholesky_inverse(*arguments)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         return [-pt.dot(outputs[0], pt.dot(cotangents[0], outputs[0])), disconnected_type()]
@@ -62,7 +62,7 @@ class FactoredSolve(Factored):
 
     @staticmethod
     def kernel(*arguments: np.ndarray) -> np.ndarray:
-        return linalg.cholesky_solve(arguments[0], arguments[1])
+        return dense.cholesky_solve(arguments[0], arguments[1])
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         solved = self(*inputs[:2], cotangents[0])

@@ -10,9 +10,9 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_asymptotics.graph.cut import value_inputs
-from pymc_asymptotics.graph.program import evaluate
+from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import no_compiler
+from pymc_asymptotics.graph.sparsity.cut import value_inputs
 
 
 @no_compiler()

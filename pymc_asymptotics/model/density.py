@@ -12,12 +12,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.graph.context import Context, vector
-from pymc_asymptotics.graph.program import Backend, Program
+from pymc_asymptotics.graph.evaluate.program import Backend, Program
+from pymc_asymptotics.graph.evaluate.tape import leading
 from pymc_asymptotics.graph.rebuild import is_labelled, rebuild, stabilise, without_labels
-from pymc_asymptotics.graph.tape import leading
-from pymc_asymptotics.model.charts import Chart
 from pymc_asymptotics.model.potentials import PotentialRoles
 from pymc_asymptotics.model.snapshot import Snapshot, typed_like
+from pymc_asymptotics.model.transforms import Transforms
 
 # "posterior" is the density on the natural scale; "unconstrained" adds the Jacobian.
 type Target = Literal["likelihood", "posterior", "unconstrained"]
@@ -58,13 +58,13 @@ class Density:
     def __init__(
         self,
         snapshot: Snapshot,
-        chart: Chart,
+        transforms: Transforms,
         latent: Sequence[str],
         omitted: Sequence[str],
         potentials: PotentialRoles,
         backend: Backend,
     ) -> None:
-        self.snapshot, self.chart, self.backend = snapshot, chart, backend
+        self.snapshot, self.transforms, self.backend = snapshot, transforms, backend
         self.potentials, self.omitted = potentials, tuple(omitted)
         kept = [name for name in snapshot.free if name not in omitted]
         self.discrete = [name for name in kept if snapshot.is_discrete(name)]
@@ -86,7 +86,7 @@ class Density:
             self._substitute(name)
 
     def _transformed(self, method: str, name: str, value: Variable) -> Variable:
-        snapshot, transform = self.snapshot, self.chart[name]
+        snapshot, transform = self.snapshot, self.transforms[name]
         if transform is None:
             return value
         if is_labelled(snapshot.free[name]) and type(transform).__module__.startswith("pymc.dims"):
@@ -113,7 +113,7 @@ class Density:
         self._copies |= {self.theta: self.theta, self.u: self.u}
         [natural] = rebuild([self._transformed("backward", name, raw)], self._copies)
         self._copies[value] = pt.cast(natural, value.type.dtype)
-        if hasattr(self.chart[name], "log_jac_det"):
+        if hasattr(self.transforms[name], "log_jac_det"):
             self._jacobians[name] = self._transformed("log_jac_det", name, raw)
 
     def express(self, graphs: Sequence[Variable]) -> list[Variable]:
@@ -125,7 +125,7 @@ class Density:
         snapshot = self.snapshot
         densities = {n: g for n, g in snapshot.log_densities.items() if n not in self.omitted}
         for name in self.latents:
-            if standard := getattr(self.chart[name], "log_density", None):
+            if standard := getattr(self.transforms[name], "log_density", None):
                 densities[name] = standard(self.raw(name))
         graphs = {("density", name): g for name, g in (densities | snapshot.potentials).items()}
         graphs |= {("jacobian", name): g for name, g in self._jacobians.items()}
@@ -205,7 +205,7 @@ class Density:
         """The coordinates that are angles, in which the density repeats."""
         flags = np.zeros(self.size, bool)
         for name, block in self.parameters.items():
-            flags[block.span] = getattr(self.chart[name], "name", "") == "circular"
+            flags[block.span] = getattr(self.transforms[name], "name", "") == "circular"
         return flags
 
     @cached_property
@@ -213,7 +213,7 @@ class Density:
         """The coordinates that reach an edge of the natural range at infinity."""
         flags = np.zeros(self.size, bool)
         for name, block in self.parameters.items():
-            if self.chart[name] is None or self.circular[block.span].all():
+            if self.transforms[name] is None or self.circular[block.span].all():
                 continue
             program = self.context().program([self.quantities[name]])
             own = np.arange(self.size)[block.span]
@@ -223,7 +223,7 @@ class Density:
             low, middle, high = x.reshape(3, len(own), -1)
             bend = np.abs(low + high - 2 * middle).max(-1, initial=0)
             flags[own] = bend > 1e-6 * np.abs(high - low).max(-1, initial=0)
-            if type(self.chart[name]).__name__ == "LogExpM1":  # far from its edge it is linear
+            if type(self.transforms[name]).__name__ == "LogExpM1":  # far from its edge it is linear
                 flags[own] = self.start[own] < 20
         return flags
 

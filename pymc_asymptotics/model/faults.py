@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, ModelError
-from pymc_asymptotics.graph.program import evaluate
+from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.snapshot import Snapshot

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pymc_asymptotics.graph.cut import op_name
+from pymc_asymptotics.graph.sparsity.cut import op_name
 from pymc_asymptotics.model.structure import Structure
 
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}

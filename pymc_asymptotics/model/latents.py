@@ -10,9 +10,9 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_asymptotics.graph.cut import is_linear, op_name, value_inputs
 from pymc_asymptotics.graph.derivatives import flatten, gradient, inner
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.graph.sparsity.cut import is_linear, op_name, value_inputs
 from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.support import support_transform
 

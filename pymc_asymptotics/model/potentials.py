@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
-from pymc_asymptotics.graph.cut import op_name, value_inputs
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.graph.sparsity.cut import op_name, value_inputs
 from pymc_asymptotics.model.snapshot import Snapshot
 
 

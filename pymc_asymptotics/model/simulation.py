@@ -10,8 +10,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.graph.draws import stream
-from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.graph.evaluate.draws import stream
+from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.snapshot import typed_like

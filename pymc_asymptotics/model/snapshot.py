@@ -16,10 +16,9 @@ from pytensor.tensor.random.type import RandomType, random_generator_type
 from pytensor.xtensor.basic import xtensor_from_tensor
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.graph.cut import op_name
-from pymc_asymptotics.graph.draws import stream
+from pymc_asymptotics.graph.evaluate.draws import stream
+from pymc_asymptotics.graph.evaluate.program import Program, evaluate
 from pymc_asymptotics.graph.gaussian import normal_log_density
-from pymc_asymptotics.graph.program import Program, evaluate
 from pymc_asymptotics.graph.rebuild import (
     generators,
     is_labelled,
@@ -27,6 +26,7 @@ from pymc_asymptotics.graph.rebuild import (
     rebuild,
     without_labels,
 )
+from pymc_asymptotics.graph.sparsity.cut import op_name
 from pymc_asymptotics.model.bambi import Centring
 from pymc_asymptotics.model.labels import Labels
 

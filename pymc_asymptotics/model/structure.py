@@ -8,8 +8,8 @@ from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor.random.type import RandomType
 
 from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.cut import value_inputs
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.graph.sparsity.cut import value_inputs
 from pymc_asymptotics.model.snapshot import Snapshot
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pymc_asymptotics.graph.private import default_transform
+from pymc_asymptotics.graph.compat import default_transform
 from pymc_asymptotics.model.snapshot import Snapshot
 
 

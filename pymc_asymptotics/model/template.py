@@ -12,7 +12,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_asymptotics.graph.private import log_density_of
+from pymc_asymptotics.graph.compat import log_density_of
 from pymc_asymptotics.graph.rebuild import rebuild
 
 

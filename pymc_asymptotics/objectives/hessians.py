@@ -6,8 +6,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.graph.context import Context, vector
-from pymc_asymptotics.graph.curvature import Curvature
 from pymc_asymptotics.graph.derivatives import gradient, inner
+from pymc_asymptotics.graph.sparsity.curvature import Curvature
 
 
 class CutHessian:

@@ -12,7 +12,7 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.missing import omitted_sampler
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
-from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, stabilise
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
 from pymc_asymptotics.model.snapshot import Snapshot

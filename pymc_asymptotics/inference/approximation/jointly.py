@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_asymptotics.inference.approximation.latent_draws import draw_latents
-from pymc_asymptotics.numerics.proposal import Normal, Proposal, balanced_normal, matched
-from pymc_asymptotics.numerics.sample import Sample
-from pymc_asymptotics.numerics.tempering import temper
-from pymc_asymptotics.objectives.marginal import Marginal
-from pymc_asymptotics.objectives.whole import Whole
+from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, balanced_normal, matched
+from pymc_asymptotics.numerics.sampling.sample import Sample
+from pymc_asymptotics.numerics.sampling.smc import temper
+from pymc_asymptotics.objectives.marginal.joint import JointDensity
+from pymc_asymptotics.objectives.marginal.marginal import Marginal
 
 MAX_SIZE = 400  # of both together, since the sampler's metric is dense
 MAX_SECONDS = 1e-4  # estimated, for one evaluation
@@ -29,7 +29,7 @@ def sample_jointly(
     advance: Callable[[], None],
 ) -> Sample:
     """From `normal` for the parameters, and Laplace's normal for the latents given them."""
-    whole = Whole(marginal)
+    whole = JointDensity(marginal)
     theta = normal.place(balanced_normal(rng, 300 + 2 * whole.size, marginal.size))
     x = np.vstack([np.hstack(pair) for pair in draw_latents(marginal, theta, rng, False, advance)])
     start = matched(Normal(x.mean(0), np.diag(x.std(0))), x, np.ones(len(x)))

@@ -14,7 +14,7 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.discrete import leading_states
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
-from pymc_asymptotics.fitting.propriety import flat_priors, normal_at
+from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.approximation.draws import (
     Draws,
@@ -27,8 +27,8 @@ from pymc_asymptotics.inference.approximation.draws import (
 from pymc_asymptotics.inference.approximation.posterior import Posterior, approximate, uncorrected
 from pymc_asymptotics.inference.approximation.textbook import on_natural_scale, textbook_draws
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
-from pymc_asymptotics.numerics.importance import resample
-from pymc_asymptotics.numerics.sample import plain
+from pymc_asymptotics.numerics.sampling.importance import resample
+from pymc_asymptotics.numerics.sampling.sample import plain
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -207,14 +207,14 @@ def _posterior_by_state(
     states = leading_states(whole, wrapped.states, initvals, 12 + np.log(request.draws))
     shares = np.ones(1)
     if len(states) > 1:
-        shares = softmax([normal_at(state, state.peak(initvals)).log_mass for state in states])
+        shares = softmax([normal_at(state, state.optimum(initvals)).log_mass for state in states])
     parts = []
     for state, share in zip(states, shares, strict=True):
         draws = int(min(2 * share * request.draws + 50, request.draws))
         if request.corrected and share > 0.002:
             parts.append((state, approximate(state, initvals, rng, draws, advance)))
         elif request.corrected:
-            normal = normal_at(state, state.peak(initvals))
+            normal = normal_at(state, state.optimum(initvals))
             parts.append((state, Posterior(normal, plain(normal, rng, draws), [])))
         else:
             posterior = uncorrected(state, initvals, rng, draws)
@@ -231,8 +231,8 @@ def _reported_normal(
     if request.scale == "unconstrained":
         return problem.density.coordinate_names(), mean, root @ root.T
     if not request.textbook:
-        natural, peak, _ = wrapped.maximum("posterior", request.initvals)
-        if peak.regular:
-            problem, mean, root = natural, peak.x, peak.root
+        natural, optimum, _ = wrapped.maximum("posterior", request.initvals)
+        if optimum.regular:
+            problem, mean, root = natural, optimum.x, optimum.root
     slopes = problem.naturals.slopes((mean,), root.T)
     return list(problem.element_names), problem.naturals.flat(mean), slopes.T @ slopes

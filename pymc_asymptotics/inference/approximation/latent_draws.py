@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pymc_asymptotics.numerics.proposal import balanced_normal
-from pymc_asymptotics.objectives.conditional import Mode
-from pymc_asymptotics.objectives.departure import bend, departure_from_normal, extra_moves, spreads
-from pymc_asymptotics.objectives.marginal import Marginal
-from pymc_asymptotics.objectives.residual import settled_walkers
+from pymc_asymptotics.numerics.sampling.proposal import balanced_normal
+from pymc_asymptotics.objectives.marginal.conditional import Mode
+from pymc_asymptotics.objectives.marginal.laplace_error import settled_chains
+from pymc_asymptotics.objectives.marginal.marginal import Marginal
+from pymc_asymptotics.objectives.marginal.non_gaussianity import (
+    bend,
+    distance_from_gaussian,
+    extra_moves,
+    spreads,
+)
 
 CHEAP = 0.4  # estimated seconds that are not worth saving
 TEST_POINTS = 8
@@ -42,9 +47,11 @@ def draw_latents(
             pieces = (
                 (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
             )
-        departure = departure_from_normal(marginal, theta, rng) if corrected else 0
-    cheap = 15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP if departure else False
-    step, extra = 0.8, extra_moves(departure)
+        non_gaussianity = distance_from_gaussian(marginal, theta, rng) if corrected else 0
+    cheap = (
+        15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP if non_gaussianity else False
+    )
+    step, extra = 0.8, extra_moves(non_gaussianity)
     settled = np.zeros((0, conditional.size))
     small = len(theta) * conditional.size < 2e6
     noise, done = balanced_normal(rng, len(theta), conditional.size) if small else None, 0
@@ -59,15 +66,15 @@ def draw_latents(
                 else noise[done : done + len(own)]
             )
             centre = centre + skew
-            if departure > (0.03 if cheap else BENT):
+            if non_gaussianity > (0.03 if cheap else BENT):
                 fixed = (*mode.data, own)
                 warm = extra > 0 and len(settled) >= len(z)
                 z, moves = (settled[: len(z)], 4) if warm else (z, 4 + extra)
-                walkers = settled_walkers(
+                sampler = settled_chains(
                     conditional, fixed, centre, mode.factor, z, rng, moves, step, warm
                 )
-                z, step, settled = walkers.z, walkers.step, walkers.z
-            elif departure > NORMAL:
+                z, step, settled = sampler.z, sampler.step, sampler.z
+            elif non_gaussianity > NORMAL:
                 z, centre = z + bend(conditional, mode, z), centre - skew / 3
             u = centre + mode.factor.spread(z)
         done += len(own)
@@ -98,10 +105,10 @@ def _from_one_solution(
     """Move the central solution linearly, if solving at a few of the draws shows that is enough."""
     conditional, middle = marginal.conditional, theta.mean(0)
     mode = marginal.mode(middle)
-    drift, sd = conditional.drift(mode), spreads(conditional, mode.factor)
+    sensitivity, sd = conditional.sensitivity(mode), spreads(conditional, mode.factor)
     misses, stretches = [], []
     for test in marginal.modes(theta[:TEST_POINTS]):
-        misses.append(test.u - mode.u - (test.theta - middle) @ drift)
+        misses.append(test.u - mode.u - (test.theta - middle) @ sensitivity)
         stretches.append(np.log(test.factor.roots / mode.factor.roots))
     miss = np.concatenate(misses)
     # Against the spread given all the other latents, which is what sums of them feel.
@@ -113,4 +120,4 @@ def _from_one_solution(
     centre, skew = mode.u + miss.mean(0), _skew(marginal, mode, corrected)
     size = max(conditional.slope.chunk, 2**17 // conditional.size, 1)
     pieces = (theta[start : start + size] for start in range(0, len(theta), size))
-    return ((own, mode, centre + (own - middle) @ drift, skew) for own in pieces)
+    return ((own, mode, centre + (own - middle) @ sensitivity, skew) for own in pieces)

@@ -9,9 +9,8 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import variables_of
+from pymc_asymptotics.fitting.estimability import variables_of
 from pymc_asymptotics.fitting.integration import Corrected, corrected_target
-from pymc_asymptotics.fitting.irregular import peak_findings, require_maximum
 from pymc_asymptotics.fitting.modes import (
     MATERIAL,
     all_modes,
@@ -20,15 +19,16 @@ from pymc_asymptotics.fitting.modes import (
     sampled_density,
 )
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
+from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at, require_proper
 from pymc_asymptotics.inference.approximation.jointly import can_sample_jointly, sample_jointly
-from pymc_asymptotics.model.charts import Polar, polar_factors
 from pymc_asymptotics.model.density import Density
-from pymc_asymptotics.numerics.correction import correct
-from pymc_asymptotics.numerics.peak import Peak
-from pymc_asymptotics.numerics.proposal import Normal
-from pymc_asymptotics.numerics.sample import Sample, plain
-from pymc_asymptotics.numerics.tails import tail_powers
+from pymc_asymptotics.model.transforms import Polar, polar_factors
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.posterior.correction import correct
+from pymc_asymptotics.numerics.posterior.tails import tail_powers
+from pymc_asymptotics.numerics.sampling.proposal import Normal
+from pymc_asymptotics.numerics.sampling.sample import Sample, plain
 
 STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
 
@@ -47,28 +47,32 @@ def approximate(
     draws: int,
     advance: Callable[[], None],
 ) -> Posterior:
-    peak = problem.peak(initvals)
-    require_proper(problem, peak)
-    if not peak.regular and (polar := _in_polar_chart(problem)) and polar.peak(initvals).regular:
+    optimum = problem.optimum(initvals)
+    require_proper(problem, optimum)
+    if (
+        not optimum.regular
+        and (polar := _in_polar_coordinates(problem))
+        and polar.optimum(initvals).regular
+    ):
         posterior = approximate(polar, initvals, rng, draws, advance)
         theta = problem.density.unconstrain(polar.naturals(posterior.sample.draws))[0]
         sample = replace(posterior.sample, draws=theta)
-        return Posterior(normal_at(problem, peak), sample, posterior.findings)
-    findings = _without_mode(problem, peak)
-    normal = normal_at(problem, peak)
-    corrected = corrected_target(problem, peak, normal, rng)
-    marginal, (problem, peak, *_) = problem.objective, corrected
-    findings = findings or _without_mode(problem, peak)  # the correction may have removed it
-    peaks = all_modes(problem, peak)
-    modes = [normal_at(problem, each) for each in peaks]
+        return Posterior(normal_at(problem, optimum), sample, posterior.findings)
+    findings = _without_mode(problem, optimum)
+    normal = normal_at(problem, optimum)
+    corrected = corrected_target(problem, optimum, normal, rng)
+    marginal, (problem, optimum, *_) = problem.objective, corrected
+    findings = findings or _without_mode(problem, optimum)  # the correction may have removed it
+    optima = all_modes(problem, optimum)
+    modes = [normal_at(problem, each) for each in optima]
     sample = _drawn(marginal, corrected, modes, rng, draws, advance)
-    if len(peaks) > 1 and mode_shares(peaks)[1] > MATERIAL:
-        findings.append(_several_modes(problem, peaks))
+    if len(optima) > 1 and mode_shares(optima)[1] > MATERIAL:
+        findings.append(_several_modes(problem, optima))
     if sample.error >= 0.25:
         findings.append(_inaccurate(problem, sample))
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(problem, modes[0])
-    return Posterior(normal if peaks[0] is peak else modes[0], sample, findings)
+    return Posterior(normal if optima[0] is optimum else modes[0], sample, findings)
 
 
 def _drawn(
@@ -80,7 +84,7 @@ def _drawn(
     advance: Callable[[], None],
 ) -> Sample:
     """From the parameters' own posterior, unless that is too rough or too slow to sample."""
-    problem, peak, inner_error, strain, level = corrected
+    problem, optimum, inner_error, strain, level = corrected
     density = problem.density
     tried: list[Sample] = []
     inexact = density.latents and not marginal.conditional.gaussian
@@ -93,8 +97,8 @@ def _drawn(
 
     if strain > STRAINED and (sample := jointly(0.12)):
         return sample
-    objective = sampled_density(problem, peak)
-    sample = correct(objective, modes, rng, draws, advance, peak.regular, jointly)
+    objective = sampled_density(problem, optimum)
+    sample = correct(objective, modes, rng, draws, advance, optimum.regular, jointly)
     if sample.latents is not None:
         return sample
     if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
@@ -106,23 +110,28 @@ def _drawn(
     return replace(sample, error=error, log_evidence=sample.log_evidence + level)
 
 
-def _in_polar_chart(problem: Problem) -> Problem | None:
+def _in_polar_coordinates(problem: Problem) -> Problem | None:
     old = problem.density
     factors = polar_factors(old.snapshot, old.parameters)
-    if all(isinstance(old.chart[name], Polar) for name in factors):
+    if all(isinstance(old.transforms[name], Polar) for name in factors):
         return None
     density = Density(
-        old.snapshot, old.chart | factors, [*old.latents], old.omitted, old.potentials, old.backend
+        old.snapshot,
+        old.transforms | factors,
+        [*old.latents],
+        old.omitted,
+        old.potentials,
+        old.backend,
     )
     return Problem(density, problem.target, problem.initvals).given(*problem.state.values())
 
 
-def _without_mode(problem: Problem, peak: Peak) -> list[Finding]:
-    if peak.isolated and not peak.edge.any():
+def _without_mode(problem: Problem, optimum: Optimum) -> list[Finding]:
+    if optimum.isolated and not optimum.boundary.any():
         return []
-    if flat_priors(problem).any() or peak.outcome == "unbounded":
-        require_maximum(problem, peak)
-    causes = peak_findings(problem, peak)
+    if flat_priors(problem).any() or optimum.outcome == "unbounded":
+        require_maximum(problem, optimum)
+    causes = optimum_findings(problem, optimum)
     names = tuple(dict.fromkeys(name for cause in causes for name in cause.variables))
     message = (
         f"The posterior has no isolated mode in {listing(names)}, so the draws come from Monte "
@@ -132,13 +141,13 @@ def _without_mode(problem: Problem, peak: Peak) -> list[Finding]:
     return [Finding("non_normal", names, message, remedy)]
 
 
-def _several_modes(problem: Problem, peaks: list[Peak]) -> Finding:
-    differing = np.any([differing_elements(problem, peaks[0], other) for other in peaks[1:]], 0)
-    shares = listing([f"{share:.0%}" for share in mode_shares(peaks)])
+def _several_modes(problem: Problem, optima: list[Optimum]) -> Finding:
+    differing = np.any([differing_elements(problem, optima[0], other) for other in optima[1:]], 0)
+    shares = listing([f"{share:.0%}" for share in mode_shares(optima)])
     return Finding(
         "multimodal",
         variables_of(problem, differing),
-        f"The posterior has {len(peaks)} modes, holding about {shares} of its mass, which differ "
+        f"The posterior has {len(optima)} modes, holding about {shares} of its mass, which differ "
         f"in {listing(problem.element_names[differing])}. The draws cover those, but there "
         "may be more, and means across modes say little.",
         "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered "
@@ -176,14 +185,14 @@ def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
 def uncorrected(
     problem: Problem, initvals: Mapping[str, Any] | None, rng: np.random.Generator, draws: int
 ) -> Posterior:
-    peak = problem.peak(initvals)
-    if not peak.regular:
-        require_proper(problem, peak)
-        findings = require_maximum(problem, peak)
-        if not peak.kink.any() or peak.flat.size or peak.edge.any():
+    optimum = problem.optimum(initvals)
+    if not optimum.regular:
+        require_proper(problem, optimum)
+        findings = require_maximum(problem, optimum)
+        if not optimum.kink.any() or optimum.flat.size or optimum.boundary.any():
             raise ModelError(
                 "There is no normal approximation on this scale. "
                 f"{' '.join(finding.message for finding in findings)} Use `correction='auto'`."
             )
-    normal = normal_at(problem, peak)
-    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, peak))
+    normal = normal_at(problem, optimum)
+    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, optimum))

@@ -8,11 +8,11 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.program import Program
+from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.inference.approximation.draws import Draws, natural_draws
 from pymc_asymptotics.inference.approximation.posterior import Posterior
-from pymc_asymptotics.numerics.proposal import Normal
+from pymc_asymptotics.numerics.sampling.proposal import Normal
 
 OUTSIDE = 0.01  # share of a natural-scale normal beyond the support that is worth a warning
 

@@ -53,7 +53,7 @@ def along_path(
     return with_chart(finding, chart)
 
 
-def towards_edge(finding: Finding, problem: Problem) -> Finding:
+def towards_boundary(finding: Finding, problem: Problem) -> Finding:
     """From where the objective has fallen by a few units, out along the finding's direction."""
     x, way = finding.evidence["point"], np.asarray(finding.evidence["direction"], float)
     if not way.any():

@@ -12,12 +12,12 @@ import numpy as np
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.discrete import leading_states
-from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.modes import all_modes
 from pymc_asymptotics.fitting.problem import Maximum, Problem
+from pymc_asymptotics.fitting.regularity.irregular import optimum_findings
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis import checks
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 type Status = Literal["passed", "failed", "not applicable", "not run"]
 
@@ -81,10 +81,10 @@ class Examination:
         if not self.wrapped.has_likelihood:
             raise NotApplicableError("the model has no data")
         first = self.wrapped.maximum("likelihood", assuming_likelihood=True)
-        if first.peak.outcome == "unbounded" or (start := self._higher_start(first)) is None:
+        if first.optimum.outcome == "unbounded" or (start := self._higher_start(first)) is None:
             return first
         second = self.wrapped.maximum("likelihood", start, assuming_likelihood=True)
-        if second.peak.outcome in ("stalled", "unbounded"):
+        if second.optimum.outcome in ("stalled", "unbounded"):
             return first
         self.notes.append(
             "The likelihood was examined at the maximum nearest the posterior mode, which "
@@ -98,14 +98,14 @@ class Examination:
             start = self.posterior.naturals(self.modes[0].x)
         except NotApplicableError, AsymptoticsError:
             return None
-        problem, peak, _ = reached
+        problem, optimum, _ = reached
         height = problem.objective.values(problem.density.unconstrain(start)[0])
-        bar = -np.inf if peak.outcome == "stalled" else peak.value + 0.01
+        bar = -np.inf if optimum.outcome == "stalled" else optimum.value + 0.01
         return start if height > bar else None
 
     def of_likelihood(self, kind: str) -> list[Finding]:
         """What the likelihood's own maximisation has shown."""
-        if self.mle.peak.outcome == "stalled":
+        if self.mle.optimum.outcome == "stalled":
             raise NotRunError(
                 "no maximum of the likelihood was reached; try `initvals=` in `pma.wrap`"
             )
@@ -113,7 +113,7 @@ class Examination:
 
     @cached_property
     def _likelihood_findings(self) -> list[Finding]:
-        return peak_findings(self.mle.problem, self.mle.peak)
+        return optimum_findings(self.mle.problem, self.mle.optimum)
 
     @cached_property
     def posterior(self) -> Problem:
@@ -122,14 +122,14 @@ class Examination:
         return leading_states(problem, self.wrapped.states, None, 0)[0]
 
     @cached_property
-    def modes(self) -> list[Peak]:
+    def modes(self) -> list[Optimum]:
         """The posterior's regular modes, the heaviest first."""
-        if (peak := self.posterior.peak()).outcome == "stalled":
+        if (optimum := self.posterior.optimum()).outcome == "stalled":
             raise NotRunError("no posterior mode was reached; try `initvals=` in `pma.wrap`")
-        if not peak.regular or not len(peak.x):
+        if not optimum.regular or not len(optimum.x):
             raise NotApplicableError("the posterior has no regular mode")
-        return all_modes(self.posterior, peak, SEARCH_SECONDS)
+        return all_modes(self.posterior, optimum, SEARCH_SECONDS)
 
-    def in_likelihood_chart(self, x: np.ndarray) -> np.ndarray:
+    def in_likelihood_coordinates(self, x: np.ndarray) -> np.ndarray:
         """A point of the posterior's coordinates, in the likelihood's."""
         return self.mle.problem.density.unconstrain(self.posterior.naturals(x))[0]

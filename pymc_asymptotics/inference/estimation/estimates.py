@@ -8,13 +8,13 @@ import xarray as xr
 
 from pymc_asymptotics.errors import warn
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.covariance import check_covariance, covariance_root
-from pymc_asymptotics.fitting.incidental import incidental_parameters
+from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_root
+from pymc_asymptotics.fitting.delta import estimates_and_errors
 from pymc_asymptotics.fitting.integration import method_of
-from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import Maximum
+from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
+from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
-from pymc_asymptotics.inference.estimation.delta import estimates_and_errors
 from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.numerics.threads import numerical_work
 
@@ -87,17 +87,17 @@ def find_mle(
 
 
 def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
-    problem, peak, _ = maximum
-    findings = require_maximum(problem, peak) + maximum.findings
+    problem, optimum, _ = maximum
+    findings = require_maximum(problem, optimum) + maximum.findings
     findings += incidental_parameters(problem)
-    root = covariance_root(problem, peak, covariance, clusters)
+    root = covariance_root(problem, optimum, covariance, clusters)
     quantities, labels = problem.quantities, problem.snapshot.labels
-    estimate, se = estimates_and_errors(problem, peak, root)
+    estimate, se = estimates_and_errors(problem, optimum, root)
     own = np.concatenate(
         [np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)]
     )
     natural_root = (
-        problem.naturals.slopes((peak.x,), root.T) if root.size else np.zeros((0, len(own)))
+        problem.naturals.slopes((optimum.x,), root.T) if root.size else np.zeros((0, len(own)))
     )
     matrix = natural_root.T @ natural_root + 0 * np.outer(se[own], se[own])
     names = problem.element_names.astype(str)
@@ -109,7 +109,7 @@ def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> 
         estimate=labels.dataset(quantities.split(estimate)),
         se=labels.dataset(quantities.split(se)),
         covariance=xr.DataArray(matrix, {"rows": names, "columns": names}, ("rows", "columns")),
-        logp=float(peak.value),
+        logp=float(optimum.value),
         parameters=wrapped.parameters,
         latent=wrapped.latent,
         findings=tuple(findings),

@@ -7,15 +7,15 @@ import pandas as pd
 
 from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.covariance import check_covariance
+from pymc_asymptotics.fitting.covariance.choice import check_covariance
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
-from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate
-from pymc_asymptotics.inference.hypotheses.calibration import Calibration
+from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import warn_of
 from pymc_asymptotics.inference.hypotheses.nested import Nested
-from pymc_asymptotics.inference.hypotheses.question import Question, nested_test
 from pymc_asymptotics.inference.hypotheses.results import Hypothesis, HypothesisTest
-from pymc_asymptotics.inference.hypotheses.statistics import Recipe
+from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
+from pymc_asymptotics.inference.hypotheses.testing import NullTest, nested_test
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -23,7 +23,7 @@ def _is_model(h0: Any) -> bool:
     return isinstance(h0, Wrapped) or hasattr(h0, "free_RVs") or hasattr(h0, "formula")
 
 
-def _question(h0: Any, model: Any) -> Question:
+def _tested(h0: Any, model: Any) -> NullTest:
     if _is_model(h0):
         swapped = isinstance(model, str | Mapping)
         raise HypothesisError(
@@ -31,14 +31,16 @@ def _question(h0: Any, model: Any) -> Question:
             if swapped
             else "Only `pma.lr_test` takes a smaller model. Write the hypothesis as equations."
         )
-    return Question(wrap(model), h0)
+    return NullTest(wrap(model), h0)
 
 
-def _recipe(test: str, information: str, covariance: str, clusters: Any) -> Recipe:
+def _statistic_options(
+    test: str, information: str, covariance: str, clusters: Any
+) -> StatisticOptions:
     kinds = ["observed", "expected", "null" if test == "wald" else "auto"]
     options.one_of("information", information, kinds)
     check_covariance(covariance, clusters, ["model", "observed", "sandwich"])
-    return Recipe(test, information, covariance, clusters)
+    return StatisticOptions(test, information, covariance, clusters)
 
 
 @numerical_work()
@@ -86,7 +88,7 @@ def lr_test(
     if _is_model(h0) and not isinstance(model, str | Mapping):
         result = nested_test(Nested(wrap(h0), wrap(model)), how)
     else:
-        result = _question(h0, model).test(Recipe("lr"), how)
+        result = _tested(h0, model).test(StatisticOptions("lr"), how)
     warn_of(result.findings)
     return result
 
@@ -126,7 +128,9 @@ def wald_test(
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
     )
-    result = _question(h0, model).test(_recipe("wald", information, covariance, clusters), how)
+    result = _tested(h0, model).test(
+        _statistic_options("wald", information, covariance, clusters), how
+    )
     warn_of(result.findings)
     return result
 
@@ -167,7 +171,9 @@ def score_test(
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
     )
-    result = _question(h0, model).test(_recipe("score", information, covariance, clusters), how)
+    result = _tested(h0, model).test(
+        _statistic_options("score", information, covariance, clusters), how
+    )
     warn_of(result.findings)
     return result
 
@@ -197,19 +203,20 @@ def hypothesis(
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
     )
-    question, tests, errors = _question(h0, model), {}, {}
-    recipes = [
-        _recipe(*kind, covariance, clusters) for kind in (("wald", "observed"), ("score", "auto"))
+    tested, tests, errors = _tested(h0, model), {}, {}
+    choices = [
+        _statistic_options(*kind, covariance, clusters)
+        for kind in (("wald", "observed"), ("score", "auto"))
     ]
-    for recipe in (Recipe("lr"), *recipes):
+    for choice in (StatisticOptions("lr"), *choices):
         try:
-            if recipe.test == "lr" and covariance == "sandwich":
+            if choice.test == "lr" and covariance == "sandwich":
                 raise HypothesisError("The likelihood ratio has no sandwich form.")
-            tests[recipe.test] = question.test(recipe, how)
+            tests[choice.test] = tested.test(choice, how)
         except OptionError:
             raise
         except AsymptoticsError as error:
-            errors[recipe.test] = error
+            errors[choice.test] = error
     if not tests:
         raise errors["wald" if covariance == "sandwich" else "lr"]
     columns = ["statistic", "df", "p_value", "null_distribution"]
@@ -221,4 +228,4 @@ def hypothesis(
     table["reason"] = [str(errors.get(name, "")) for name in table.index]
     findings = tuple(dict.fromkeys(finding for test in tests.values() for finding in test.findings))
     warn_of(findings)
-    return Hypothesis(question.read.words, table.fillna({"null_distribution": ""}), tests, findings)
+    return Hypothesis(tested.read.words, table.fillna({"null_distribution": ""}), tests, findings)

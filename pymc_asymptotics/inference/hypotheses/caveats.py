@@ -8,7 +8,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import warn
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 FEW_GROUPS = 20
 CHECK = "Check with `calibration='bootstrap'`."
@@ -26,18 +26,18 @@ def moving_support(names: tuple[str, ...]) -> Finding:
     return Finding("nonsmooth", names, message, SIMULATE)
 
 
-def cliffs(problem: Problem, peak: Peak) -> np.ndarray:
+def support_boundaries(problem: Problem, optimum: Optimum) -> np.ndarray:
     """The coordinates in which the data become impossible just beyond the peak."""
-    found = np.zeros(len(peak.x), bool)
-    if peak.kink.any() and not problem.density.potentials.constraints:
-        steps = 1e-4 * np.diag(problem.prior_width)[peak.kink]
-        found[peak.kink] = np.isinf(
-            problem.objective.values(peak.x + np.array([steps, -steps]))
+    found = np.zeros(len(optimum.x), bool)
+    if optimum.kink.any() and not problem.density.potentials.constraints:
+        steps = 1e-4 * np.diag(problem.prior_width)[optimum.kink]
+        found[optimum.kink] = np.isinf(
+            problem.objective.values(optimum.x + np.array([steps, -steps]))
         ).any(0)
     return found
 
 
-def rises_to_cliff(problem: Problem, x: np.ndarray, coordinates: np.ndarray) -> bool:
+def rises_to_support_boundary(problem: Problem, x: np.ndarray, coordinates: np.ndarray) -> bool:
     """Does the likelihood climb along a coordinate until the data become impossible?"""
     value, slope = problem.objective.gradients(x)
     for j in np.flatnonzero(coordinates & (slope != 0) & np.isfinite(slope)):
@@ -55,7 +55,7 @@ def rises_to_cliff(problem: Problem, x: np.ndarray, coordinates: np.ndarray) -> 
     return False
 
 
-def nuisance_on_edge(names: tuple[str, ...]) -> Finding:
+def nuisance_on_boundary(names: tuple[str, ...]) -> Finding:
     message = (
         f"The estimate of {listing(names)}, a nuisance here, is on the edge of its range, so the "
         "reference distribution is only approximate."

@@ -8,27 +8,35 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import lasting_flat
+from pymc_asymptotics.fitting.estimability import lasting_flat
 from pymc_asymptotics.fitting.integration import by_quadrature, is_exact
-from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.problem import Maximum
+from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.wrap import Wrapped
-from pymc_asymptotics.inference.hypotheses.bootstrap import Simulate, simulated
+from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, simulated
+from pymc_asymptotics.inference.hypotheses.calibration.refits import (
+    Refit,
+    ratios,
+    searched,
+    unrestricted_refit,
+)
 from pymc_asymptotics.inference.hypotheses.caveats import SIMULATE
-from pymc_asymptotics.inference.hypotheses.expression import equations_from, require_continuous
+from pymc_asymptotics.inference.hypotheses.language.expression import (
+    equations_from,
+    require_continuous,
+)
 from pymc_asymptotics.inference.hypotheses.null import Null
-from pymc_asymptotics.inference.hypotheses.refits import Refit, ratios, searched, unrestricted_refit
-from pymc_asymptotics.numerics.chibar import NEGLIGIBLE
-from pymc_asymptotics.numerics.peak import inland, maximise
-from pymc_asymptotics.objectives.quadrature import Quadrature
+from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE
+from pymc_asymptotics.numerics.optimize.classify import interior, maximise
+from pymc_asymptotics.objectives.marginal.quadrature import Quadrature
 
-EDGE = 30.0
+DEPTH = 30.0
 MOST_TRIED = 6  # logarithmic coordinates whose edges are tried in every combination
 
 
 def _dimension(fit: Maximum) -> int:
-    problem, peak, _ = fit
-    return len(peak.x) - lasting_flat(problem.objective, peak, problem.space).shape[1]
+    problem, optimum, _ = fit
+    return len(optimum.x) - lasting_flat(problem.objective, optimum, problem.space).shape[1]
 
 
 class Nested:
@@ -37,14 +45,14 @@ class Nested:
         self.renaming = _same_data(smaller, larger)
         fits = [model.maximum("likelihood") for model in self.models]
         if any(isinstance(fit.problem.objective, Quadrature) for fit in fits):
-            for i, (problem, peak, _) in enumerate(fits):  # compare like with like
+            for i, (problem, optimum, _) in enumerate(fits):  # compare like with like
                 exact = is_exact(problem) or isinstance(problem.objective, Quadrature)
-                if not exact and (better := by_quadrature(problem, peak)):
-                    fits[i] = Maximum(better, better.peak(), [])
-        for problem, peak, _ in fits:
+                if not exact and (better := by_quadrature(problem, optimum)):
+                    fits[i] = Maximum(better, better.optimum(), [])
+        for problem, optimum, _ in fits:
             require_continuous(problem)
-            if peak.outcome in ("stalled", "unbounded"):
-                require_maximum(problem, peak)
+            if optimum.outcome in ("stalled", "unbounded"):
+                require_maximum(problem, optimum)
         self.smaller, self.larger = fits
         self.words = f"the smaller model, with {listing(smaller.parameters)}"
 
@@ -54,10 +62,10 @@ class Nested:
     @cached_property
     def _matched(self) -> tuple[np.ndarray, np.ndarray]:
         """The smaller fit in the larger model's coordinates, by name, and those it lacks."""
-        (small, peak, _), (large, _, _) = self.smaller, self.larger
+        (small, optimum, _), (large, _, _) = self.smaller, self.larger
         known = {
             n: x
-            for n, x in small.naturals(peak.x).items()
+            for n, x in small.naturals(optimum.x).items()
             if large.naturals.shapes.get(n) == x.shape
         }
         x, missing = large.density.unconstrain(known)[0], np.ones(large.density.size, bool)
@@ -72,7 +80,7 @@ class Nested:
 
         Variables that it lacks are tried at zero, at one and at their edges.
         """
-        (x, missing), peak, large = self._matched, self.smaller.peak, self.larger.problem
+        (x, missing), optimum, large = self._matched, self.smaller.optimum, self.larger.problem
         x = np.where(missing, 0.0, x)
         tried = np.flatnonzero(missing & large.space.logarithmic)
         if len(tried) > MOST_TRIED:
@@ -80,15 +88,15 @@ class Nested:
         sides = np.array(
             sorted(itertools.product((0, -1, 1), repeat=len(tried)), key=np.count_nonzero)
         )
-        edges = np.zeros((len(sides), len(x)), int)
-        edges[:, tried] = sides
-        for depth in (EDGE, 12.0):  # some densities cannot be computed any nearer
-            points = np.where(edges, large.space.neutral + depth * edges, x)
+        boundaries = np.zeros((len(sides), len(x)), int)
+        boundaries[:, tried] = sides
+        for depth in (DEPTH, 12.0):  # some densities cannot be computed any nearer
+            points = np.where(boundaries, large.space.neutral + depth * boundaries, x)
             if (
-                same := np.abs(large.objective.values(points) - peak.value)
-                < 1e-3 + 1e-2 * (depth < EDGE)
+                same := np.abs(large.objective.values(points) - optimum.value)
+                < 1e-3 + 1e-2 * (depth < DEPTH)
             ).any():
-                return points[same.argmax()], edges[same.argmax()]
+                return points[same.argmax()], boundaries[same.argmax()]
         return None
 
     @cached_property
@@ -105,9 +113,9 @@ class Nested:
                 "The smaller model fits better than the larger one, so it is not nested in it. "
                 "Pass the smaller model first, or compare the two with `az.compare`."
             )
-        on_same_edge = large.edge.any() and not small.edge.any()
+        same_boundary = large.boundary.any() and not small.boundary.any()
         ratio = 2 * (value - small.value)
-        ratio = float(ratio) if ratio > (1e-3 if on_same_edge else NEGLIGIBLE) else 0.0
+        ratio = float(ratio) if ratio > (1e-3 if same_boundary else NEGLIGIBLE) else 0.0
         return searched(ratio, *self._refits()) if self.irregularity else ratio
 
     @cached_property
@@ -120,19 +128,19 @@ class Nested:
         return df
 
     @cached_property
-    def on_edge(self) -> Null | None:
+    def on_boundary(self) -> Null | None:
         """The hypothesis that just the edges hold, if the smaller model lies on any."""
-        if self.embedding is None or not (edge := self.embedding[1]).any():
+        if self.embedding is None or not (boundary := self.embedding[1]).any():
             return None
-        problem, peak, _ = self.larger
-        at = np.flatnonzero(edge)
-        distance = (problem.density.theta[at] - problem.space.neutral[at]) * -edge[at]
-        return Null(problem, self.words, equations_from(problem, np.e**distance), peak)
+        problem, optimum, _ = self.larger
+        at = np.flatnonzero(boundary)
+        distance = (problem.density.theta[at] - problem.space.neutral[at]) * -boundary[at]
+        return Null(problem, self.words, equations_from(problem, np.e**distance), optimum)
 
     @cached_property
     def irregularity(self) -> Finding | None:
-        if self.on_edge is not None:
-            return self.on_edge.irregularity
+        if self.on_boundary is not None:
+            return self.on_boundary.irregularity
         small, large = (model.snapshot for model in self.models)
         families = [[each.family(name) for name in each.observed] for each in (small, large)]
         grew = self.larger.problem.density.latent_size > self.smaller.problem.density.latent_size
@@ -146,22 +154,22 @@ class Nested:
         return Finding("boundary", self.models[1].parameters, message, SIMULATE)
 
     def _refits(self) -> tuple[Refit, Refit]:
-        (small, peak, _), (large, top, _) = self.smaller, self.larger
-        root = peak.root if peak.regular else None
+        (small, optimum, _), (large, top, _) = self.smaller, self.larger
+        root = optimum.root if optimum.regular else None
         smaller = Refit(
-            small, inland(peak, small.space)[None], small.space, root=root, kink=peak.kink
+            small, interior(optimum, small.space)[None], small.space, root=root, kink=optimum.kink
         )
         matched, missing = self._matched
         loose = missing if self.irregularity else None
-        guess = matched if self.irregularity else inland(top, large.space)
-        x, edge = self.embedding or (guess, 0 * top.edge)
-        return smaller, unrestricted_refit(large, x, edge, top, loose)
+        guess = matched if self.irregularity else interior(top, large.space)
+        x, boundary = self.embedding or (guess, 0 * top.boundary)
+        return smaller, unrestricted_refit(large, x, boundary, top, loose)
 
     def simulate(
         self, simulate: Simulate | None, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        small, peak, _ = self.smaller
-        data = simulated(small, peak.x, peak.edge, simulate, rng, count)
+        small, optimum, _ = self.smaller
+        data = simulated(small, optimum.x, optimum.boundary, simulate, rng, count)
         return ratios(*self._refits(), data, {self.renaming.get(n, n): y for n, y in data.items()})
 
 

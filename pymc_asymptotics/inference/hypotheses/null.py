@@ -8,25 +8,25 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import lasting_flat
-from pymc_asymptotics.fitting.irregular import require_maximum
+from pymc_asymptotics.fitting.estimability import lasting_flat
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.identification import absorbed, flat_count
+from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     SIMULATE,
-    cliffs,
     few_groups,
     moving_support,
-    nuisance_on_edge,
+    nuisance_on_boundary,
     one_sided,
+    support_boundaries,
 )
-from pymc_asymptotics.inference.hypotheses.expression import equations_from, equations_of
-from pymc_asymptotics.inference.hypotheses.feasible import other_branches, restrict
-from pymc_asymptotics.inference.hypotheses.identification import absorbed, flat_count
+from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, equations_of
 from pymc_asymptotics.inference.hypotheses.restricted_fit import RestrictedFit, fit_restricted
-from pymc_asymptotics.numerics.peak import Peak, inland, maximise
-from pymc_asymptotics.objectives.equations import Equations
-from pymc_asymptotics.objectives.restricted import Restriction
+from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
+from pymc_asymptotics.objectives.constrained.equations import Equations
+from pymc_asymptotics.objectives.constrained.feasible import other_branches, restrict
+from pymc_asymptotics.objectives.constrained.restricted import Restriction
 
 
 class NoRestrictedMaximumError(NoMaximumError, HypothesisError):
@@ -35,7 +35,7 @@ class NoRestrictedMaximumError(NoMaximumError, HypothesisError):
 
 def _merit(fit: RestrictedFit) -> float:
     """A stalled ascent that got clearly higher shows that a finished one is not the maximum."""
-    return fit.peak.value - {"stalled": 0.1, "unbounded": np.inf}.get(fit.peak.outcome, 0)
+    return fit.optimum.value - {"stalled": 0.1, "unbounded": np.inf}.get(fit.optimum.outcome, 0)
 
 
 class Null:
@@ -45,7 +45,7 @@ class Null:
     """
 
     def __init__(
-        self, problem: Problem, words: str, equations: Equations, full: Peak | None
+        self, problem: Problem, words: str, equations: Equations, full: Optimum | None
     ) -> None:
         self.problem, self.words, self.equations, self._full = problem, words, equations, full
         self.persist = True
@@ -55,13 +55,13 @@ class Null:
         words, graph = equations_of(problem, h0)
         return cls(problem, words, equations_from(problem, graph), None)
 
-    def on(self, problem: Problem, full: Peak | None) -> Null:
+    def on(self, problem: Problem, full: Optimum | None) -> Null:
         return Null(problem, self.words, self.equations, full)
 
     @cached_property
     def restriction(self) -> Restriction:
         problem, full = self.problem, self._full
-        start = problem.start() if full is None else inland(full, problem.space)
+        start = problem.start() if full is None else interior(full, problem.space)
         root = full.root if full is not None and full.regular else None
         restriction = restrict(self.equations, start, problem.space, problem.objective, root)
         if not restriction.rank:
@@ -77,12 +77,12 @@ class Null:
             restrictions += other_branches(self.restriction, problem.space)
         fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
         fit = max(filter(None, fits), key=_merit, default=None)
-        if fit is not None and fit.restriction.edge.any() and not self._holds(fit):
+        if fit is not None and fit.restriction.boundary.any() and not self._holds(fit):
             raise NoRestrictedMaximumError(
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "
                 "space. Test the scale that goes to zero there instead."
             )
-        if fit is not None and fit.peak.outcome in ("stalled", "unbounded"):
+        if fit is not None and fit.optimum.outcome in ("stalled", "unbounded"):
             raise NoRestrictedMaximumError(
                 f"The likelihood has no maximum that could be reached where {self.words}. Pass "
                 "`initvals=` to `pma.wrap`, and see what `pma.diagnose` says."
@@ -91,23 +91,25 @@ class Null:
 
     def _holds(self, fit: RestrictedFit) -> bool:
         """One edge can serve two values: a correlation is 1 or -1 as a Cholesky diagonal is 0."""
-        inside = np.where(fit.restriction.edge, self.problem.space.neutral, fit.x)
+        inside = np.where(fit.restriction.boundary, self.problem.space.neutral, fit.x)
         there, before = np.abs(self.equations.values(np.array([fit.x, inside])))
         return not np.any((there > before) & (before > 1e-6))
 
     @cached_property
-    def full(self) -> Peak:
+    def full(self) -> Optimum:
         """The unrestricted fit, improved if the restricted one has found higher ground."""
         problem, full, fit = self.problem, self._full, self.fit
         assert full is not None
         if fit is not None and (
-            fit.peak.value > full.value + 1e-6 or full.outcome in ("stalled", "unbounded")
+            fit.optimum.value > full.value + 1e-6 or full.outcome in ("stalled", "unbounded")
         ):
             start = np.where(
-                fit.restriction.edge, problem.space.neutral + 3 * fit.restriction.edge, fit.x
+                fit.restriction.boundary,
+                problem.space.neutral + 3 * fit.restriction.boundary,
+                fit.x,
             )
             again = maximise(problem.objective.tracking(), start, problem.space)
-            usable = again.outcome in ("maximum", "escapes")
+            usable = again.outcome in ("maximum", "diverges")
             full = (
                 again
                 if usable and (again.value > full.value or full.outcome != "maximum")
@@ -124,7 +126,7 @@ class Null:
             return np.zeros((self.problem.density.size, 0))
         objective = fit.restriction.on(self.problem.objective)
         space = self.problem.space.only(fit.restriction.free)
-        flat = fit.restriction.tangent(fit.x) @ lasting_flat(objective, fit.peak, space)
+        flat = fit.restriction.tangent(fit.x) @ lasting_flat(objective, fit.optimum, space)
         known = absorbed(self.problem, fit.restriction)
         return np.hstack([flat[:, ~flat[known].any(0)], np.eye(len(known))[:, known]])
 
@@ -134,7 +136,7 @@ class Null:
         if self._full is not None and self.full.outcome == "maximum":
             return lasting_flat(problem.objective, self.full, problem.space).shape[1]
         points = [problem.start()]
-        if self.fit is not None and self.fit.peak.outcome == "maximum":
+        if self.fit is not None and self.fit.optimum.outcome == "maximum":
             points.insert(0, self.fit.x)
         return flat_count(problem, points, self.equations.width)
 
@@ -165,7 +167,9 @@ class Null:
         moving = np.abs(flat / self.problem.prior_width[:, None])
         names = density.owners((moving > 1e-4 * moving.max(0)).any(1))
         return (
-            () if self.restriction.edge.any() and all(map(self._is_correlation, names)) else names
+            ()
+            if self.restriction.boundary.any() and all(map(self._is_correlation, names))
+            else names
         )
 
     def _is_correlation(self, name: str) -> bool:
@@ -185,22 +189,24 @@ class Null:
                 "chi-square theory fails."
             )
             return Finding("nonidentified", names, message, SIMULATE)
-        if self._full is not None and (names := density.owners(cliffs(problem, self.full))):
+        if self._full is not None and (
+            names := density.owners(support_boundaries(problem, self.full))
+        ):
             return moving_support(names)
         return None
 
     def findings(self) -> list[Finding]:
         """The caveats that any test of this hypothesis carries."""
         problem, density, found = self.problem, self.problem.density, []
-        if names := density.owners(self.restriction.edge):
+        if names := density.owners(self.restriction.boundary):
             found.append(one_sided(names))
         nuisance = (
             np.zeros(density.size, bool)
             if self.fit is None
-            else self.fit.everywhere(self.fit.peak.edge) != 0
+            else self.fit.everywhere(self.fit.optimum.boundary) != 0
         )
         if self._full is not None:
-            active = (self.full.edge != 0) & (self.restriction.edge == 0)
+            active = (self.full.boundary != 0) & (self.restriction.boundary == 0)
             involved = np.abs(self.equations.jacobian(self.restriction.origin)).sum(0) > 0
             nuisance |= active & ~involved
             if names := density.owners(active & involved):
@@ -210,5 +216,5 @@ class Null:
                 )
                 found.append(Finding("boundary", names, message, LIFT))
         if (names := density.owners(nuisance)) and not self.vanishing:
-            found.append(nuisance_on_edge(names))
+            found.append(nuisance_on_boundary(names))
         return found + few_groups(problem)

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.identification import absorbed, parked
 from pymc_asymptotics.fitting.starts import scattered
-from pymc_asymptotics.inference.hypotheses.feasible import at_working_depth, repivoted
-from pymc_asymptotics.inference.hypotheses.identification import absorbed, parked
-from pymc_asymptotics.numerics.newton import Style, climb
-from pymc_asymptotics.numerics.peak import Peak, maximise
-from pymc_asymptotics.objectives.restricted import Curved, Restriction
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.numerics.optimize.newton import Style, ascend
+from pymc_asymptotics.objectives.constrained.feasible import at_working_depth, repivoted
+from pymc_asymptotics.objectives.constrained.restricted import Curved, Restriction
 
 
 @dataclass(frozen=True)
 class RestrictedFit:
-    """`peak` is in the restriction's free coordinates, and `x` is the same point in all of them."""
+    """`optimum` is in the restriction's free coordinates, and `x` is that point in all of them."""
 
     restriction: Restriction
-    peak: Peak
+    optimum: Optimum
     x: np.ndarray
 
     def everywhere(self, flags: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def _approached(problem: Problem, restriction: Restriction) -> Restriction:
         if not isinstance(objective, Curved) or not free.any():
             break
         start, logarithmic = restriction.origin[free], problem.space.logarithmic[free]
-        top = climb(objective, start, logarithmic, Style(iterations=3))
+        top = ascend(objective, start, logarithmic, Style(iterations=3))
         if not np.isfinite(top.value) or objective.parent_hessian is None:
             break
         restriction = repivoted(restriction, objective.lift(top.x), objective.parent_hessian)
@@ -73,30 +73,32 @@ def fit_restricted(
     """None if the data are impossible wherever the restriction holds."""
     if (usable := _possible(problem, restriction)) is None:
         return None
-    fit = _climbed(problem, _approached(problem, usable), persist)
-    if usable.edge.any():  # the other coordinates decide how near the edge rounding sets in
+    fit = _ascended(problem, _approached(problem, usable), persist)
+    if usable.boundary.any():  # the other coordinates decide how near the edge rounding sets in
         again = at_working_depth(fit.restriction, problem.space, problem.objective)
-        if again and abs(problem.objective.values(again.origin) - fit.peak.value) > 1e-6:
-            return _climbed(problem, again, persist)
+        if again and abs(problem.objective.values(again.origin) - fit.optimum.value) > 1e-6:
+            return _ascended(problem, again, persist)
     return fit
 
 
-def _climbed(problem: Problem, usable: Restriction, persist: bool) -> RestrictedFit:
+def _ascended(problem: Problem, usable: Restriction, persist: bool) -> RestrictedFit:
     objective, free = usable.on(problem.objective.tracking()), usable.free
     space = problem.space.only(free)
     # On an edge, vanishing parameters make any peak look doubtful and rounding is the usual cause
     # of a failure, so retries are made only after one, and only where they are cheap.
     retries = _other_starts(problem, usable, objective) if persist else None
-    peak = maximise(objective, usable.origin[free], space, None if usable.edge.any() else retries)
-    if usable.edge.any() or peak.flat.size:
+    optimum = maximise(
+        objective, usable.origin[free], space, None if usable.boundary.any() else retries
+    )
+    if usable.boundary.any() or optimum.flat.size:
         held = absorbed(problem, usable)[free]
-        peak = parked(objective, peak, space, usable.equations.width[free], held)
+        optimum = parked(objective, optimum, space, usable.equations.width[free], held)
     if (
-        usable.edge.any()
+        usable.boundary.any()
         and persist
-        and peak.outcome != "maximum"
+        and optimum.outcome != "maximum"
         and objective.cost.hessian < 0.005
     ):
-        peak = maximise(objective, usable.origin[free], space, retries)
-    x = objective.lift(peak.x)
-    return RestrictedFit(usable.moved_to(x), peak, x)
+        optimum = maximise(objective, usable.origin[free], space, retries)
+    x = objective.lift(optimum.x)
+    return RestrictedFit(usable.moved_to(x), optimum, x)

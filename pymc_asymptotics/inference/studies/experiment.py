@@ -66,9 +66,9 @@ def pseudo_true(
     piece, found = min(LARGER * largest, max(20 * largest, 200_000)), []
     for _ in range(-(-LARGER * largest // piece)):
         try:
-            problem, peak, _ = wrap(experiment.model(rng, piece)).maximum("likelihood")
+            problem, optimum, _ = wrap(experiment.model(rng, piece)).maximum("likelihood")
             outputs = problem.chosen(tuple(names))
-            found.append(estimates(problem, peak, outputs).value)
+            found.append(estimates(problem, optimum, outputs).value)
         except AsymptoticsError as error:
             raise ModelError(
                 f"The pseudo-true point could not be estimated at n = {piece:,}, "

@@ -23,12 +23,12 @@ from pymc_asymptotics.inference.studies.quantities import (
     marginal_segments,
     modes_left_out,
     true_posterior,
-    weighted_pool,
+    weighted_draws,
 )
 from pymc_asymptotics.inference.studies.subsets import Subsets, units_of
-from pymc_asymptotics.numerics.importance import Pool
-from pymc_asymptotics.numerics.marginals import from_segments
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.posterior.marginals import from_segments
+from pymc_asymptotics.numerics.sampling.importance import WeightedDraws
 from pymc_asymptotics.numerics.threads import numerical_work
 
 MOST_JOINT = 30
@@ -121,16 +121,16 @@ def _fill(
     )
     outputs = posterior.chosen(tuple(names))
     posterior = true_posterior(posterior, rng).problem
-    pool, normal = weighted_pool(
+    weighted, normal = weighted_draws(
         posterior, rng, int(np.clip(0.3 / posterior.objective.cost.value, 1000, 20_000))
     )
-    segments = marginal_segments(posterior, outputs, pool, normal, rng, 0.04, 0.002)
+    segments = marginal_segments(posterior, outputs, weighted, normal, rng, 0.04, 0.002)
     marginals = [each and from_segments([each]) for each in segments]
     table["median"] = [m.quantile(0.5) if m else np.nan for m in marginals]
     table["sd"] = [m.sd if m else np.nan for m in marginals]
-    table["mode"] = estimates(natural, natural.peak(), natural.chosen(tuple(names))).value
-    likelihood, peak, _ = refined(likelihood, likelihood.peak())
-    found = estimates(likelihood, peak, likelihood.chosen(tuple(names)))
+    table["mode"] = estimates(natural, natural.optimum(), natural.chosen(tuple(names))).value
+    likelihood, optimum, _ = refined(likelihood, likelihood.optimum())
+    found = estimates(likelihood, optimum, likelihood.chosen(tuple(names)))
     table["mle"], table["se"] = found.value, found.se
     transforms = [
         getattr(posterior.snapshot.transforms.get(n), "name", "")
@@ -147,22 +147,24 @@ def _fill(
                 table.loc[label, "transformed_distance"] = marginal.distance(
                     scale(mle), se * slope(mle), scale
                 )
-    if peak.regular and 1 < len(peak.x) <= MOST_JOINT:
-        table["joint_distance"] = _joint_distance(posterior, pool, likelihood, peak)
+    if optimum.regular and 1 < len(optimum.x) <= MOST_JOINT:
+        table["joint_distance"] = _joint_distance(posterior, weighted, likelihood, optimum)
 
 
-def _joint_distance(posterior: Problem, pool: Pool, likelihood: Problem, peak: Peak) -> float:
+def _joint_distance(
+    posterior: Problem, weighted: WeightedDraws, likelihood: Problem, optimum: Optimum
+) -> float:
     """E[(1 - normal / posterior)+] over the posterior, with the normal on the natural scale."""
-    slopes = likelihood.naturals.slopes((peak.x,), peak.root.T)
+    slopes = likelihood.naturals.slopes((optimum.x,), optimum.root.T)
     units = np.maximum(np.linalg.norm(slopes, axis=0), 1e-300)
-    whiten, size = np.linalg.pinv(slopes / units) / units[:, None], len(peak.x)
-    points, log_weights = pool.points[:8000], pool.log_weights[:8000]
-    z = (posterior.naturals.flat(points) - likelihood.naturals.flat(peak.x)) @ whiten
+    whiten, size = np.linalg.pinv(slopes / units) / units[:, None], len(optimum.x)
+    points, log_weights = weighted.points[:8000], weighted.log_weights[:8000]
+    z = (posterior.naturals.flat(points) - likelihood.naturals.flat(optimum.x)) @ whiten
     volume = np.linalg.slogdet(
         posterior.naturals.slopes((points[:, None],), np.eye(size)) @ whiten
     )[1]
     log_normal = volume - (np.square(z).sum(1) + size * np.log(2 * np.pi)) / 2
-    log_posterior = log_weights + pool.proposal.values(points) - pool.log_evidence
+    log_posterior = log_weights + weighted.proposal.values(points) - weighted.log_evidence
     return float(
         softmax(log_weights) @ np.nan_to_num(np.maximum(-np.expm1(log_normal - log_posterior), 0))
     )

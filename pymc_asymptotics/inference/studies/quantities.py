@@ -9,15 +9,15 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.doubts import doubts, limit_of, variables_of
+from pymc_asymptotics.fitting.estimability import estimability, limit_of, variables_of
 from pymc_asymptotics.fitting.integration import REPORTED, Corrected, corrected_target, is_exact
-from pymc_asymptotics.fitting.irregular import require_maximum
 from pymc_asymptotics.fitting.modes import MATERIAL, all_modes, differing_elements, mode_shares
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.propriety import normal_at, require_proper
-from pymc_asymptotics.graph.pattern import dependencies
-from pymc_asymptotics.numerics.importance import Pool, adapt, resample
-from pymc_asymptotics.numerics.marginals import (
+from pymc_asymptotics.fitting.regularity.irregular import require_maximum
+from pymc_asymptotics.fitting.regularity.propriety import normal_at, require_proper
+from pymc_asymptotics.graph.sparsity.pattern import dependencies
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.posterior.marginals import (
     FINE,
     NODES,
     Segments,
@@ -25,10 +25,10 @@ from pymc_asymptotics.numerics.marginals import (
     line_segments,
     pooled,
 )
-from pymc_asymptotics.numerics.peak import Peak
-from pymc_asymptotics.numerics.proposal import Normal, Proposal, matched
-from pymc_asymptotics.numerics.variational import WIDE, nearest_normal
-from pymc_asymptotics.objectives.mapping import Outputs
+from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
+from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt, resample
+from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, matched
+from pymc_asymptotics.objectives.outputs import Outputs
 
 MOST_ELEMENTS = 20  # of a variable that is followed without being asked for
 MOST_ASKED = 300
@@ -72,7 +72,7 @@ class Estimates:
 
     value: np.ndarray
     se: np.ndarray
-    on_edge: np.ndarray
+    on_boundary: np.ndarray
     slopes: np.ndarray
 
 
@@ -83,32 +83,35 @@ def _real_slopes(outputs: Outputs, x: np.ndarray, root: np.ndarray) -> np.ndarra
     return np.where(np.linalg.norm(slopes, axis=0) < 1e-14 * np.abs(value), 0.0, slopes)
 
 
-def estimates(problem: Problem, peak: Peak, outputs: Outputs) -> Estimates:
-    require_maximum(problem, peak)
+def estimates(problem: Problem, optimum: Optimum, outputs: Outputs) -> Estimates:
+    require_maximum(problem, optimum)
 
     def slopes(directions: np.ndarray) -> np.ndarray:
-        return outputs.slopes((peak.x,), directions)
+        return outputs.slopes((optimum.x,), directions)
 
-    found, value = doubts(problem, peak, outputs.flat, slopes), limit_of(outputs.flat, peak)
-    along = _real_slopes(outputs, peak.x, peak.root)
+    found, value = (
+        estimability(problem, optimum, outputs.flat, slopes),
+        limit_of(outputs.flat, optimum),
+    )
+    along = _real_slopes(outputs, optimum.x, optimum.root)
     se = np.linalg.norm(along, axis=0)
-    return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_edge, along)
+    return Estimates(value, np.where(found.any | (se == 0), np.nan, se), found.on_boundary, along)
 
 
-def _checked_peak(problem: Problem) -> Peak:
-    if not (peak := problem.peak()).regular:
-        require_proper(problem, peak)
-        require_maximum(problem, peak)
-    return peak
+def _checked_optimum(problem: Problem) -> Optimum:
+    if not (optimum := problem.optimum()).regular:
+        require_proper(problem, optimum)
+        require_maximum(problem, optimum)
+    return optimum
 
 
 def true_posterior(problem: Problem, rng: np.random.Generator) -> Corrected:
     """Without the error of integrating the latents out by Laplace's method."""
-    peak = _checked_peak(problem)
+    optimum = _checked_optimum(problem)
     if is_exact(problem):
-        return Corrected(problem, peak)
-    corrected = corrected_target(problem, peak, normal_at(problem, peak), rng)
-    _checked_peak(corrected.problem)
+        return Corrected(problem, optimum)
+    corrected = corrected_target(problem, optimum, normal_at(problem, optimum), rng)
+    _checked_optimum(corrected.problem)
     if not corrected.doubt < REPORTED:
         raise ModelError(
             f"Laplace's method integrates {listing(problem.density.latents)} out too roughly for "
@@ -122,16 +125,16 @@ def modes_left_out(problem: Problem, which: str) -> list[Finding]:
     if problem.state:
         return []
     try:
-        peak = problem.peak()
+        optimum = problem.optimum()
     except AsymptoticsError:  # reported with the fits that fail
         return []
-    peaks = all_modes(problem, peak)
-    if len(peaks) < 2:
+    optima = all_modes(problem, optimum)
+    if len(optima) < 2:
         return []
-    pairs = zip(peaks, mode_shares(peaks), strict=True)
-    if not (rivals := [each for each, share in pairs if each is not peak and share > MATERIAL]):
+    pairs = zip(optima, mode_shares(optima), strict=True)
+    if not (rivals := [each for each, share in pairs if each is not optimum and share > MATERIAL]):
         return []
-    differing = np.any([differing_elements(problem, peak, other) for other in rivals], 0)
+    differing = np.any([differing_elements(problem, optimum, other) for other in rivals], 0)
     names = variables_of(problem, differing)
     message = (
         f"The posterior of {which} has several modes, which differ in {listing(names)}. The table "
@@ -141,27 +144,31 @@ def modes_left_out(problem: Problem, which: str) -> list[Finding]:
     return [Finding("multimodal", names, message, remedy)]
 
 
-def weighted_pool(problem: Problem, rng: np.random.Generator, count: int) -> tuple[Pool, Normal]:
+def weighted_draws(
+    problem: Problem, rng: np.random.Generator, count: int
+) -> tuple[WeightedDraws, Normal]:
     """Importance draws of the posterior, and a normal with their moments."""
-    peak, target = problem.peak(), problem.objective.rough().values
-    normal = normal_at(problem, peak)
-    if len(peak.x) > WIDE and peak.regular and problem.objective.exact:
+    optimum, target = problem.optimum(), problem.objective.rough().values
+    normal = normal_at(problem, optimum)
+    if len(optimum.x) > WIDE and optimum.regular and problem.objective.exact:
         normal = nearest_normal(problem.objective, normal, rng)
-    pool = Pool.draw(target, Proposal([normal], 6 + len(peak.x)), rng, count)
-    if pool.efficiency < 0.4:
-        pool = adapt(target, [normal], rng, max(count, 1000))
-        if pool.efficiency < 0.02:
+    weighted = WeightedDraws.draw(target, Proposal([normal], 6 + len(optimum.x)), rng, count)
+    if weighted.efficiency < 0.4:
+        weighted = adapt(target, [normal], rng, max(count, 1000))
+        if weighted.efficiency < 0.02:
             raise ModelError(
                 "The posterior is too far from normal for its marginals to be computed."
             )
-        normal = matched(normal, pool.points, np.exp(pool.log_weights - pool.log_weights.max()))
-    return pool, normal
+        normal = matched(
+            normal, weighted.points, np.exp(weighted.log_weights - weighted.log_weights.max())
+        )
+    return weighted, normal
 
 
 def marginal_segments(
     problem: Problem,
     outputs: Outputs,
-    pool: Pool,
+    weighted: WeightedDraws,
     normal: Normal,
     rng: np.random.Generator,
     seconds: float,
@@ -178,7 +185,7 @@ def marginal_segments(
     count = 1 if objective.size == 1 else int(np.clip(affordable, ENOUGH_LINES, MOST_LINES))
 
     def along(element: int, unit: np.ndarray, lines: int) -> Segments:
-        z = normal.whiten(pool.points[resample(rng, pool.log_weights, lines)])
+        z = normal.whiten(weighted.points[resample(rng, weighted.log_weights, lines)])
         feet = normal.place(z - np.outer(z @ unit, unit))
         return line_segments(
             objective.values, lambda x: outputs.flat(x)[..., element], feet, normal.root @ unit

@@ -7,25 +7,33 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
+from pymc_asymptotics.fitting.covariance.sandwich import data_terms, unit_scores
 from pymc_asymptotics.fitting.discrete import leading_states
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.sandwich import data_terms, unit_scores
-from pymc_asymptotics.inference.hypotheses.calibration import asymptotic
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import asymptotic
 from pymc_asymptotics.inference.hypotheses.null import Null
-from pymc_asymptotics.inference.hypotheses.statistics import Recipe, compute
+from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions, compute
 from pymc_asymptotics.inference.studies.quantities import (
     estimates,
     labels_of,
     marginal_segments,
     true_posterior,
-    weighted_pool,
+    weighted_draws,
 )
 from pymc_asymptotics.inference.studies.reuse import Instance
-from pymc_asymptotics.numerics.marginals import MarginalDistribution, Segments, from_segments
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.posterior.marginals import (
+    MarginalDistribution,
+    Segments,
+    from_segments,
+)
 
 LEVELS = np.linspace(0, 1, 201)
-TESTS = {"lr": Recipe("lr"), "wald": Recipe("wald", "observed"), "score": Recipe("score")}
+TESTS = {
+    "lr": StatisticOptions("lr"),
+    "wald": StatisticOptions("wald", "observed"),
+    "score": StatisticOptions("score"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ def replicate(instance: Instance, plan: Plan, rng: np.random.Generator) -> Recor
     if not record.attempt("model", _require_labels, instance, plan):
         return record
     if maximum := record.attempt("mle", instance.maximum):
-        fit = maximum.problem, maximum.peak
+        fit = maximum.problem, maximum.optimum
         record.attempt("mle", _likelihood, record, instance, plan, *fit)
         if plan.h0 is not None:
             null = _null(instance, plan, *fit)
@@ -82,38 +90,38 @@ def _require_labels(instance: Instance, plan: Plan) -> bool:
 
 
 def _likelihood(
-    record: Record, instance: Instance, plan: Plan, problem: Problem, peak: Peak
+    record: Record, instance: Instance, plan: Plan, problem: Problem, optimum: Optimum
 ) -> None:
-    found = estimates(problem, peak, problem.chosen(plan.names))
-    record.values |= {"mle": found.value, "se": found.se, "on_boundary": found.on_edge}
-    if not peak.root.size:
+    found = estimates(problem, optimum, problem.chosen(plan.names))
+    record.values |= {"mle": found.value, "se": found.se, "on_boundary": found.on_boundary}
+    if not optimum.root.size:
         return
     if instance.data and not problem.density.latents and not problem.state:
         base, names = instance.wrapped.likelihood(), tuple(instance.data)
         terms = instance.wrapped.kept(
             "terms", lambda: base.joint_outputs(data_terms(base).graphs, names)
         )
-        scores = terms.slopes((*instance.data.values(), peak.x), peak.root.T)
+        scores = terms.slopes((*instance.data.values(), optimum.x), optimum.root.T)
     else:
-        scores = unit_scores(problem, peak.x, peak.root)
+        scores = unit_scores(problem, optimum.x, optimum.root)
     if scores.shape[1] > len(scores):
         record.values["sandwich_se"] = (
             np.linalg.norm(scores.T @ found.slopes, axis=0) + 0 * found.se
         )
 
 
-def _null(instance: Instance, plan: Plan, problem: Problem, peak: Peak) -> Null:
+def _null(instance: Instance, plan: Plan, problem: Problem, optimum: Optimum) -> Null:
     wrapped = instance.wrapped
     read = wrapped.kept("null", lambda: Null.read(wrapped.likelihood(), plan.h0))
     named = tuple(name for name in problem.density.quantities if name in read.words)
     return (Null.read(problem, plan.h0) if problem.reads_new_data(named) else read).on(
-        problem, peak
+        problem, optimum
     )
 
 
 def _test(record: Record, test: str, null: Null, rng: np.random.Generator) -> None:
     statistic = compute(null, TESTS[test], rng)
-    reference = asymptotic(null, null.df, rng, statistic.edge_covariance)
+    reference = asymptotic(null, null.df, rng, statistic.boundary_covariance)
     record.tests[test] = statistic.value, reference.tail(statistic.value), null.df
 
 
@@ -122,16 +130,16 @@ def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Ge
     masses, centres = [], []
     segments: list[list[Segments | None]] = []
     for approximate in states:
-        state, peak, *_, level = true_posterior(approximate, rng)
+        state, optimum, *_, level = true_posterior(approximate, rng)
         outputs = state.chosen(plan.names)
-        centres.append(outputs.flat(peak.x))
-        if not len(peak.x):
-            masses.append(peak.value + level)
+        centres.append(outputs.flat(optimum.x))
+        if not len(optimum.x):
+            masses.append(optimum.value + level)
             segments.append([None] * len(plan.truth))
             continue
-        pool, normal = weighted_pool(state, rng, 100 if len(peak.x) == 1 else 300)
-        masses.append(pool.log_evidence + level)
-        segments.append(marginal_segments(state, outputs, pool, normal, rng, 0.001, 0.01))
+        weighted, normal = weighted_draws(state, rng, 100 if len(optimum.x) == 1 else 300)
+        masses.append(weighted.log_evidence + level)
+        segments.append(marginal_segments(state, outputs, weighted, normal, rng, 0.001, 0.01))
     shares, rows = softmax(masses), []
     for element, truth in enumerate(plan.truth):
         points = np.array(centres)[:, element]

@@ -154,10 +154,10 @@ class Study(Displayed):
         clauses = self._conclusions(self.table.loc[n])
         words = "whose coverage is furthest from its level"
         caption, shown = furthest(self.table, self._misses(), words)
-        edge = ["on_boundary"] * bool(shown["on_boundary"].max() > 0)
+        boundary = ["on_boundary"] * bool(shown["on_boundary"].max() > 0)
         coverage = shown[[*COVERAGES.values(), "interval_gap"]]
         tables = [
-            (caption or "Convergence", shown[CONVERGENCE + edge]),
+            (caption or "Convergence", shown[CONVERGENCE + boundary]),
             (f"Coverage of {100 * self.ci_prob:g}% intervals", coverage),
         ]
         if self.rejections is not None:

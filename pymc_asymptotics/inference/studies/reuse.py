@@ -10,14 +10,14 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.fitting.problem import Maximum, Problem
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
-from pymc_asymptotics.graph.program import evaluate
+from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.bambi import Centring, is_bambi
 from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.model.reading import pymc_model
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.template import Outline, leaf_name, with_replaceable
-from pymc_asymptotics.numerics.peak import Peak
+from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Instance:
         if base.state or (base.density.latents and any(x.dtype.kind != "f" for x in extra)):
             problem = base.rebound(self.data)
         else:
-            near = None if self.initvals else wrapped.kept(("pilot", target), lambda: _peak(base))
+            near = (
+                None if self.initvals else wrapped.kept(("pilot", target), lambda: _optimum(base))
+            )
             problem = base.observing(self.data, near)
         problem.initvals = self.initvals
         return problem
@@ -50,9 +52,9 @@ class Instance:
         return view.maximum("likelihood")
 
 
-def _peak(problem: Problem) -> Peak | None:
+def _optimum(problem: Problem) -> Optimum | None:
     try:
-        return problem.peak()
+        return problem.optimum()
     except AsymptoticsError:
         return None
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import variables_of
+from pymc_asymptotics.fitting.estimability import variables_of
 from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.symmetry import describe, mirror_images, same_likelihood
 from pymc_asymptotics.fitting.starts import mode_seeds
 from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import (
@@ -16,76 +17,75 @@ from pymc_asymptotics.inference.diagnosis.examination import (
     Examination,
     NotApplicableError,
 )
-from pymc_asymptotics.inference.diagnosis.symmetry import describe, mirror_images, same_likelihood
-from pymc_asymptotics.numerics.modes import other_peaks
-from pymc_asymptotics.numerics.peak import Peak, maximise
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.numerics.optimize.modes import other_optima
 
 ORDER = 90
 MOST_REPORTED = 3
 
 
 def check(exam: Examination) -> list[Finding]:
-    problem, peak, _ = exam.mle
-    if not peak.isolated:
+    problem, optimum, _ = exam.mle
+    if not optimum.isolated:
         # Symmetries hold everywhere, so the posterior mode will do in place of a maximum.
-        mode, x = exam.modes[0], exam.in_likelihood_chart(exam.modes[0].x)
-        images = exam.in_likelihood_chart(mode.x + 1e-3 * mode.root.T)
-        peak = replace(
+        mode, x = exam.modes[0], exam.in_likelihood_coordinates(exam.modes[0].x)
+        images = exam.in_likelihood_coordinates(mode.x + 1e-3 * mode.root.T)
+        optimum = replace(
             mode, x=x, value=float(problem.objective.values(x)), root=(images - x).T / 1e-3
         )
-    if not peak.root.size:
+    if not optimum.root.size:
         raise NotApplicableError("no parameter has a regular maximum")
     found: list[Finding] = []
     named = exam.blamed("nonidentified")  # a ridge holds copies of every point on it
-    for copy in _copies(exam, problem, peak):
-        differing = differing_elements(problem, peak, replace(peak, x=copy))
+    for copy in _copies(exam, problem, optimum):
+        differing = differing_elements(problem, optimum, replace(optimum, x=copy))
         names = variables_of(problem, differing)
         if len(found) < MOST_REPORTED and named.isdisjoint(names):
             named |= set(names)
-            symmetry = describe(problem, peak.x, copy, differing)
+            symmetry = describe(problem, optimum.x, copy, differing)
             message = f"Separate points have exactly the same likelihood: {symmetry.words}. "
-            evidence = {"point": peak.x, "copy": copy}
+            evidence = {"point": optimum.x, "copy": copy}
             finding = Finding("aliasing", names, message + _masses(exam), symmetry.remedy, evidence)
-            found.append(between(finding, problem, peak.x, copy))
+            found.append(between(finding, problem, optimum.x, copy))
     return found
 
 
-def _copies(exam: Examination, problem: Problem, peak: Peak) -> list[np.ndarray]:
+def _copies(exam: Examination, problem: Problem, optimum: Optimum) -> list[np.ndarray]:
     """The usual symmetries as they are; failing those, the ends of ascents from near them."""
     afforded = int(np.clip(SEARCH_SECONDS / problem.objective.cost.value, 10, 500))
-    images = mirror_images(problem, peak.x)[:afforded]
+    images = mirror_images(problem, optimum.x)[:afforded]
     heights = problem.objective.values(images)
-    candidates = list(images[np.abs(heights - peak.value) < 1e-4])
-    copies = [x for x in candidates if _is_copy(problem, peak, x)]
-    if copies or peak is not exam.mle.peak or not peak.regular:
+    candidates = list(images[np.abs(heights - optimum.value) < 1e-4])
+    copies = [x for x in candidates if _is_copy(problem, optimum, x)]
+    if copies or optimum is not exam.mle.optimum or not optimum.regular:
         return copies
     seeds = np.vstack(
         [
             images[np.argsort(-heights)[:30]],
-            mode_seeds(problem.density, peak, problem.prior_width, 36),
+            mode_seeds(problem.density, optimum, problem.prior_width, 36),
         ]
     )
-    peaks = other_peaks(problem.objective, peak, problem.space, seeds, SEARCH_SECONDS)
-    if exam.posterior.peak().regular and len(exam.modes) > 1:
-        starts = [exam.in_likelihood_chart(mode.x) for mode in exam.modes]
-        peaks += [maximise(problem.objective.tracking(), x, problem.space) for x in starts]
-    return [each.x for each in peaks if _is_copy(problem, peak, each.x)]
+    optima = other_optima(problem.objective, optimum, problem.space, seeds, SEARCH_SECONDS)
+    if exam.posterior.optimum().regular and len(exam.modes) > 1:
+        starts = [exam.in_likelihood_coordinates(mode.x) for mode in exam.modes]
+        optima += [maximise(problem.objective.tracking(), x, problem.space) for x in starts]
+    return [each.x for each in optima if _is_copy(problem, optimum, each.x)]
 
 
-def _is_copy(problem: Problem, peak: Peak, x: np.ndarray) -> bool:
+def _is_copy(problem: Problem, optimum: Optimum, x: np.ndarray) -> bool:
     """Apart on the natural scale, with lower ground between, and alike in every observation."""
-    a, b = problem.naturals.flat(np.array([peak.x, x]))
-    sd = np.linalg.norm(problem.naturals.slopes((peak.x,), peak.root.T), axis=0)
+    a, b = problem.naturals.flat(np.array([optimum.x, x]))
+    sd = np.linalg.norm(problem.naturals.slopes((optimum.x,), optimum.root.T), axis=0)
     if not np.any((np.abs(a - b) > 0.05 * sd) & (sd > 0)) or not same_likelihood(
-        problem, peak.x, x
+        problem, optimum.x, x
     ):
         return False
-    between_them = problem.objective.values(peak.x + np.outer([0.23, 0.5, 0.81], x - peak.x))
-    return bool(np.abs(between_them - peak.value).max() > 1e-3)
+    between_them = problem.objective.values(optimum.x + np.outer([0.23, 0.5, 0.81], x - optimum.x))
+    return bool(np.abs(between_them - optimum.value).max() > 1e-3)
 
 
 def _masses(exam: Examination) -> str:
-    if not exam.posterior.peak().regular:
+    if not exam.posterior.optimum().regular:
         return "The data cannot choose between them."
     if len(exam.modes) == 1:
         return "The data cannot choose between them; only the prior does."

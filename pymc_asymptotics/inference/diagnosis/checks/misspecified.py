@@ -5,9 +5,9 @@ import numpy as np
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import parameter_doubts, variables_of
+from pymc_asymptotics.fitting.covariance.sandwich import data_terms, unit_scores
+from pymc_asymptotics.fitting.estimability import parameter_estimability, variables_of
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.sandwich import data_terms, unit_scores
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
 
@@ -20,20 +20,22 @@ SIGNIFICANT = 3.5
 
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("growing_dimension", "prior_excludes", "multimodal")
-    problem, peak, _ = exam.mle
-    if peak.outcome != "maximum" or peak.kink.any() or not peak.root.size:
+    problem, optimum, _ = exam.mle
+    if optimum.outcome != "maximum" or optimum.kink.any() or not optimum.root.size:
         raise NotApplicableError("it needs a smooth maximum of the likelihood")
-    slopes = problem.naturals.slopes((peak.x,), peak.root.T)
+    slopes = problem.naturals.slopes((optimum.x,), optimum.root.T)
     se = np.linalg.norm(slopes, axis=0)
-    if not (usable := (se > 0) & ~parameter_doubts(problem, peak).any).any():
+    if not (usable := (se > 0) & ~parameter_estimability(problem, optimum).any).any():
         raise NotApplicableError("no parameter has a standard error to check")
-    basis = peak.root @ (slopes[:, usable] / se[usable])
-    pulls = unit_scores(problem, peak.x, basis)  # of each unit on each estimate, in standard errors
-    if pulls.shape[1] < max(FEWEST_UNITS, 5 * len(peak.x)):
+    basis = optimum.root @ (slopes[:, usable] / se[usable])
+    pulls = unit_scores(
+        problem, optimum.x, basis
+    )  # of each unit on each estimate, in standard errors
+    if pulls.shape[1] < max(FEWEST_UNITS, 5 * len(optimum.x)):
         raise NotApplicableError("it needs many independent terms in the likelihood")
     ratios = np.square(pulls).sum(1)
     # Too little variation is what drives a parameter to its edge, and is reported as that.
-    far = (ratios > TOO_FAR) | ((ratios < 1 / TOO_FAR) & (not peak.edge.any()))
+    far = (ratios > TOO_FAR) | ((ratios < 1 / TOO_FAR) & (not optimum.boundary.any()))
     if not far.any():
         return []
     noise = _noise(exam, basis, pulls)
@@ -43,14 +45,14 @@ def check(exam: Examination) -> list[Finding]:
 
 def _noise(exam: Examination, basis: np.ndarray, pulls: np.ndarray) -> np.ndarray:
     """The sd of each log ratio; from simulated data if possible, which outliers cannot inflate."""
-    problem, peak, _ = exam.mle
+    problem, optimum, _ = exam.mle
     sets = [pulls]
     if not problem.state and not problem.simulator.obstacle:
-        data = zip(*problem.simulator(peak.x, exam.rng, REPLICATES), strict=True)
+        data = zip(*problem.simulator(optimum.x, exam.rng, REPLICATES), strict=True)
         copies = (
             problem.observing(dict(zip(exam.snapshot.observed, y, strict=True))) for y in data
         )
-        sets = [unit_scores(copy, peak.x, basis) for copy in copies]
+        sets = [unit_scores(copy, optimum.x, basis) for copy in copies]
     squares = np.square(np.hstack(sets))
     return np.sqrt(len(sets) * np.square(squares).sum(1)) / squares.sum(1)
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from pymc_asymptotics.display.words import digits_to_tell_apart, format_number, listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import variables_of
+from pymc_asymptotics.fitting.estimability import variables_of
 from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
+from pymc_asymptotics.fitting.regularity.symmetry import same_likelihood
 from pymc_asymptotics.inference.diagnosis.evidence import between
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.inference.diagnosis.symmetry import same_likelihood
-from pymc_asymptotics.numerics.peak import Peak, maximise
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
 
 ORDER = 100
 MATERIAL = 0.05
@@ -18,7 +18,7 @@ MATERIAL = 0.05
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("improper")
     problem, modes = exam.posterior, exam.modes
-    families: list[tuple[Peak, float]] = []
+    families: list[tuple[Optimum, float]] = []
     for mode, share in zip(modes, mode_shares(modes), strict=True):
         home = next(
             (i for i, (first, _) in enumerate(families) if _are_copies(exam, first, mode)), None
@@ -54,12 +54,12 @@ def check(exam: Examination) -> list[Finding]:
     return [between(finding, problem, first.x, others[0].x)]
 
 
-def _are_copies(exam: Examination, a: Peak, b: Peak) -> bool:
+def _are_copies(exam: Examination, a: Optimum, b: Optimum) -> bool:
     """Freed of the prior, they climb to separate points of the same likelihood."""
     if not exam.wrapped.has_likelihood:
         return False
     problem = exam.mle.problem
-    starts = [exam.in_likelihood_chart(mode.x) for mode in (a, b)]
+    starts = [exam.in_likelihood_coordinates(mode.x) for mode in (a, b)]
     if same_likelihood(problem, *starts):
         return True
     first, second = (maximise(problem.objective.tracking(), x, problem.space) for x in starts)

@@ -6,40 +6,42 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.doubts import lasting_flat
-from pymc_asymptotics.fitting.irregular import peak_findings
+from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.estimability import lasting_flat
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.sandwich import data_terms
+from pymc_asymptotics.fitting.regularity.irregular import optimum_findings
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import (
     Examination,
     NotApplicableError,
     NotRunError,
 )
-from pymc_asymptotics.numerics.peak import Peak
-from pymc_asymptotics.numerics.probes import best_across
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.optimize.scans import best_across
 
 ORDER = 20
 MOST_SLOPES = 2e7
 
 
 def check(exam: Examination) -> list[Finding]:
-    problem, peak, _ = exam.mle
-    if peak.outcome != "maximum":
-        peak = _by_rank(exam)
-    elif peak.edge.any():
-        peak = replace(peak, flat=lasting_flat(problem.objective, peak, problem.space))
-    found = [finding for finding in peak_findings(problem, peak) if finding.kind == "nonidentified"]
-    return [_with_ridge(finding, problem, peak) for finding in found]
+    problem, optimum, _ = exam.mle
+    if optimum.outcome != "maximum":
+        optimum = _by_rank(exam)
+    elif optimum.boundary.any():
+        optimum = replace(optimum, flat=lasting_flat(problem.objective, optimum, problem.space))
+    found = [
+        finding for finding in optimum_findings(problem, optimum) if finding.kind == "nonidentified"
+    ]
+    return [_with_ridge(finding, problem, optimum) for finding in found]
 
 
-def _by_rank(exam: Examination) -> Peak:
+def _by_rank(exam: Examination) -> Optimum:
     """Without a maximum, a ridge shows as a direction in which no observation's density moves."""
     problem, reached, _ = exam.mle
     size, width = problem.density.size, problem.prior_width
     x = problem.start() + 0.05 * width * np.cos(np.arange(size))
-    if (mode := exam.posterior.peak()).regular:
-        x = exam.in_likelihood_chart(mode.x)
+    if (mode := exam.posterior.optimum()).regular:
+        x = exam.in_likelihood_coordinates(mode.x)
     terms = data_terms(problem)
     rows = sum(int(np.prod(shape)) for shape in terms.shapes.values())
     # One term for a whole vector of data informs many parameters, but has rank one.
@@ -58,18 +60,18 @@ def _by_rank(exam: Examination) -> Peak:
     flat = np.append(values, np.zeros(size))[: len(vectors)] < 1e-10
     ways, none = np.diag(width / scale)[:, tested] @ vectors, np.zeros(size, int)
     hessian = -np.diag((scale / width) ** 2)
-    return Peak("maximum", x, 0.0, hessian, none, none > 0, ways[:, flat], ways[:, ~flat])
+    return Optimum("maximum", x, 0.0, hessian, none, none > 0, ways[:, flat], ways[:, ~flat])
 
 
-def _with_ridge(finding: Finding, problem: Problem, peak: Peak) -> Finding:
+def _with_ridge(finding: Finding, problem: Problem, optimum: Optimum) -> Finding:
     """Walk along the ridge, climbing back onto it after each step."""
-    way = peak.flat[:, 0] / np.abs(peak.flat[:, 0] / problem.prior_width).max()
+    way = optimum.flat[:, 0] / np.abs(optimum.flat[:, 0] / problem.prior_width).max()
     elements = np.flatnonzero(np.isin(problem.element_names, list(finding.evidence["flat"])))
-    path = {0: peak.x}
+    path = {0: optimum.x}
     bends = len(elements) > 1 and problem.objective.cost.hessian < 0.005
     for k in (*range(1, 7), *range(-1, -7, -1)):
         x = path[k - np.sign(k)] + np.sign(k) * 0.15 * way
-        path[k] = best_across(problem.objective, x, peak.root)[0] if bends else x
+        path[k] = best_across(problem.objective, x, optimum.root)[0] if bends else x
     points = np.array([path[k] for k in sorted(path)])
     if len(elements) == 1:
         return along_path(finding, problem, points)

@@ -8,11 +8,11 @@ from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.discrete import state_heights
-from pymc_asymptotics.fitting.doubts import parameter_doubts
+from pymc_asymptotics.fitting.estimability import parameter_estimability
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis.evidence import between, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
-from pymc_asymptotics.numerics.peak import inland, maximise
+from pymc_asymptotics.numerics.optimize.classify import interior, maximise
 
 ORDER = 40
 CLEARLY = 4.5  # in log-likelihood: three standard errors
@@ -22,20 +22,20 @@ FURTHER = np.unique(np.geomspace(1, 1000, 40).astype(int))
 
 
 def check(exam: Examination) -> list[Finding]:
-    problem, peak, _ = exam.mle
+    problem, optimum, _ = exam.mle
     found = _excluded_states(exam) if exam.wrapped.states else []
-    if peak.outcome != "maximum":
+    if optimum.outcome != "maximum":
         return found
-    for name in problem.density.owners(peak.edge):
-        if getattr(problem.density.chart[name], "name", "") in LIFTABLE:
+    for name in problem.density.owners(optimum.boundary):
+        if getattr(problem.density.transforms[name], "name", "") in LIFTABLE:
             lifted = exam.wrapped.changed(bounds={**exam.wrapped.bounds, name: (None, None)})
             found += _beyond(exam, lifted, (name,), f"the prior of {name}")
-    if (constraints := problem.density.potentials.constraints) and peak.kink.any():
+    if (constraints := problem.density.potentials.constraints) and optimum.kink.any():
         cause = f"the constraint {listing(constraints)}"
         found += _beyond(
-            exam, exam.wrapped.without_constraints(), problem.density.owners(peak.kink), cause
+            exam, exam.wrapped.without_constraints(), problem.density.owners(optimum.kink), cause
         )
-    return found or ([] if peak.edge.any() or peak.flat.size else _gaps(exam))
+    return found or ([] if optimum.boundary.any() or optimum.flat.size else _gaps(exam))
 
 
 def _finding(names: tuple[str, ...], cause: str, where: list[str], gain: float) -> Finding:
@@ -54,16 +54,17 @@ def _finding(names: tuple[str, ...], cause: str, where: list[str], gain: float) 
 def _beyond(
     exam: Examination, lifted: Wrapped, names: tuple[str, ...], cause: str
 ) -> list[Finding]:
-    (problem, peak, _), wider = exam.mle, lifted.problem("likelihood")
+    (problem, optimum, _), wider = exam.mle, lifted.problem("likelihood")
     wider = wider.given(*problem.state.values()) if problem.state else wider
-    start = wider.density.unconstrain(problem.naturals(inland(peak, problem.space)))[0]
+    start = wider.density.unconstrain(problem.naturals(interior(optimum, problem.space)))[0]
     if not np.isfinite(wider.objective.values(start)):
         return []
     top = maximise(wider.objective.tracking(), start, wider.space)
     # Quadrature and Laplace's method differ, so the baseline is taken with the same one.
-    limit = wider.density.unconstrain(problem.naturals(peak.x))[0]
+    limit = wider.density.unconstrain(problem.naturals(optimum.x))[0]
     gain = top.value - max(
-        float(wider.objective.values(limit)), peak.value if not problem.density.latents else -np.inf
+        float(wider.objective.values(limit)),
+        optimum.value if not problem.density.latents else -np.inf,
     )
     if top.outcome == "unbounded" or not CLEARLY < gain < np.inf:
         return []
@@ -71,7 +72,7 @@ def _beyond(
     moved = np.zeros(len(natural), bool)
     for name in names:
         moved[wider.naturals.spans[name]] = True
-    if (pinned := moved & parameter_doubts(problem, peak).on_edge).any():
+    if (pinned := moved & parameter_estimability(problem, optimum).on_boundary).any():
         moved = pinned
     where = [
         f"{name} = {x:.4g}"
@@ -82,24 +83,24 @@ def _beyond(
 
 def _gaps(exam: Examination) -> list[Finding]:
     """A hole inside the range, as between the components of a mixture of uniforms."""
-    problem, peak, _ = exam.mle
+    problem, optimum, _ = exam.mle
     names = list(problem.density.parameters)
-    terms = problem.outputs({name: problem.density.term(name).sum() for name in names})(peak.x)
+    terms = problem.outputs({name: problem.density.term(name).sum() for name in names})(optimum.x)
     excluded = tuple(
         name for name in names if terms[name] == -np.inf and name not in exam.wrapped.bounds
     )
-    if not excluded or (mode := exam.posterior.peak()).outcome != "maximum":
+    if not excluded or (mode := exam.posterior.optimum()).outcome != "maximum":
         return []
-    allowed = exam.in_likelihood_chart(mode.x)
-    if not (gain := peak.value - float(problem.objective.values(allowed))) > CLEARLY:
+    allowed = exam.in_likelihood_coordinates(mode.x)
+    if not (gain := optimum.value - float(problem.objective.values(allowed))) > CLEARLY:
         return []
-    where = [f"{name} = {np.round(problem.naturals(peak.x)[name], 4)}" for name in excluded]
+    where = [f"{name} = {np.round(problem.naturals(optimum.x)[name], 4)}" for name in excluded]
     return [
         between(
             _finding(excluded, f"the prior of {listing(excluded)}", where, gain),
             problem,
             allowed,
-            peak.x,
+            optimum.x,
         )
     ]
 
@@ -110,7 +111,7 @@ def _excluded_states(exam: Examination) -> list[Finding]:
     states, heights = _widened(exam, states)
     prior = density.context(names).program([sum(density.term(name).sum() for name in names)])
     allowed = np.isfinite(
-        prior(*states, exam.mle.peak.x, *[density.latent_start] * bool(density.latents))[0]
+        prior(*states, exam.mle.optimum.x, *[density.latent_start] * bool(density.latents))[0]
     )
     if not (gain := heights.max() - heights[allowed].max(initial=-np.inf)) > CLEARLY:
         return []

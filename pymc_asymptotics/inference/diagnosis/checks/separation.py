@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.diagnosis.evidence import towards_edge
+from pymc_asymptotics.inference.diagnosis.evidence import towards_boundary
 from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 50
@@ -29,5 +29,7 @@ def check(exam: Examination) -> list[Finding]:
             found = [*found, Finding("separation", names, message, remedy, finding.evidence)]
     incidental = exam.blamed("growing_dimension")
     return [
-        towards_edge(f, exam.mle.problem) for f in found if not incidental.issuperset(f.variables)
+        towards_boundary(f, exam.mle.problem)
+        for f in found
+        if not incidental.issuperset(f.variables)
     ]

@@ -4,8 +4,8 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.irregular import peak_findings
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.irregular import optimum_findings
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count, up_the_spike
 from pymc_asymptotics.inference.diagnosis.examination import Examination
 
@@ -16,15 +16,15 @@ DEPTHS = np.array([10.0, 15.0, 20.0])
 
 def check(exam: Examination) -> list[Finding]:
     wrapped = exam.wrapped
-    if wrapped.has_likelihood and exam.mle.peak.outcome == "unbounded":
+    if wrapped.has_likelihood and exam.mle.optimum.outcome == "unbounded":
         return [_drawn(finding, exam.mle.problem) for finding in exam.of_likelihood("unbounded")]
     if wrapped.has_likelihood and (spike := _spike(exam)):
         return [spike]
     # Only a prior's pole is left, and that needs a likelihood that does not vanish at the edge.
-    if wrapped.has_likelihood and exam.mle.peak.regular and exam.posterior.peak().regular:
+    if wrapped.has_likelihood and exam.mle.optimum.regular and exam.posterior.optimum().regular:
         return []
-    problem, peak, _ = wrapped.maximum("posterior")
-    found = [f for f in peak_findings(problem, peak) if f.kind == "unbounded"]
+    problem, optimum, _ = wrapped.maximum("posterior")
+    found = [f for f in optimum_findings(problem, optimum) if f.kind == "unbounded"]
     return [_drawn(finding, problem) for finding in found]
 
 
@@ -34,7 +34,7 @@ def _drawn(finding: Finding, problem: Problem) -> Finding:
 
 def _spike(exam: Examination) -> Finding | None:
     """Put each element on an extreme observation, and shrink each scale in turn."""
-    problem, peak, _ = exam.mle
+    problem, optimum, _ = exam.mle
     snapshot, scales = exam.snapshot, np.flatnonzero(problem.space.logarithmic)
     data = [
         y for name, y in snapshot.observations.items() if y.size and not snapshot.is_discrete(name)
@@ -42,9 +42,9 @@ def _spike(exam: Examination) -> Finding | None:
     data += [
         y for _, y in problem.density.replaceable().values() if not snapshot.observed and y.size > 1
     ]
-    if not data or not len(scales) or len(peak.x) > MOST_PARAMETERS or problem.density.latents:
+    if not data or not len(scales) or len(optimum.x) > MOST_PARAMETERS or problem.density.latents:
         return None
-    x = np.where(peak.edge, problem.space.neutral, peak.x)
+    x = np.where(optimum.boundary, problem.space.neutral, optimum.x)
     natural = problem.naturals.flat(x)
     extremes = [end for y in data[:3] for end in (y.min(), y.max())]
     placed = np.where(np.eye(len(natural), dtype=bool), np.reshape(extremes, (-1, 1, 1)), natural)
@@ -53,7 +53,7 @@ def _spike(exam: Examination) -> Finding | None:
     ways = np.vstack([-np.eye(len(x))[scales], np.eye(len(x))[scales]])
     # Shrinking a scale that every observation shares is hopeless, and shows at once.
     ways = ways[
-        problem.objective.values(x + 15 * ways) > peak.value - 50 * sum(map(np.size, data)) - 100
+        problem.objective.values(x + 15 * ways) > optimum.value - 50 * sum(map(np.size, data)) - 100
     ]
     if (
         not len(ways)

@@ -1,0 +1,1 @@
+"""The covariance of an estimate: observed, expected or sandwich."""

@@ -1,0 +1,1 @@
+"""The regularity checks that fits, tests and `diagnose` share."""

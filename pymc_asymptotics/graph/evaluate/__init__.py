@@ -1,0 +1,1 @@
+"""A PyTensor graph traced to a tape of NumPy steps, which runs many points at once."""

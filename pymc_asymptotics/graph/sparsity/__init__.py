@@ -1,0 +1,1 @@
+"""The sparsity of Jacobians and Hessians, read from the graph."""

@@ -1,0 +1,1 @@
+"""The text of a hypothesis, parsed and turned into a graph."""

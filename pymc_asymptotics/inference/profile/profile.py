@@ -1,0 +1,167 @@
+"""`profile`: the values of one quantity that a likelihood-ratio test does not reject."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri
+
+from pymc_asymptotics.display.words import format_number
+from pymc_asymptotics.errors import HypothesisError, NoMaximumError
+from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.estimability import lasting_flat
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
+from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
+from pymc_asymptotics.fitting.wrap import wrap
+from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
+from pymc_asymptotics.inference.hypotheses.caveats import (
+    LIFT,
+    few_groups,
+    moving_support,
+    nuisance_on_boundary,
+    support_boundaries,
+    warn_of,
+)
+from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, scalar_of
+from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
+from pymc_asymptotics.inference.hypotheses.testing import NullTest
+from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
+from pymc_asymptotics.inference.profile.result import Interval, Profile
+from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
+from pymc_asymptotics.numerics.threads import numerical_work
+from pymc_asymptotics.objectives.constrained.equations import Equations
+
+
+@numerical_work()
+def profile(
+    target: Any,
+    model: Any = None,
+    *,
+    ci_prob: float = 0.95,
+    calibration: str = "auto",
+    n_boot: int = 999,
+    n_jobs: int = 1,
+    simulate: Simulate | None = None,
+    random_seed: options.RandomSeed = None,
+    progressbar: bool = True,
+) -> Profile:
+    """Find the profile-likelihood interval of one quantity.
+
+    Parameters
+    ----------
+    target : str
+        One number: a parameter, an element, a Deterministic or an expression, as in a hypothesis.
+    model : pymc.Model, optional
+        Also a frozen, Bambi or wrapped model. Defaults to the enclosing ``with`` block.
+    ci_prob : float
+    calibration, n_boot, n_jobs, simulate, random_seed, progressbar
+        As in `lr_test`. A simulated cutoff is calibrated once: at the estimate, or at the
+        interval's finite limit if the estimate is an end of the range.
+
+    Returns
+    -------
+    Profile
+    """
+    ci_prob = options.probability("ci_prob", ci_prob)
+    how = Calibration(
+        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
+    )
+    wrapped = wrap(model)
+    words, graph = scalar_of(wrapped.likelihood(), target)
+    equation = equations_from(wrapped.likelihood(), graph)
+    problem, optimum, findings = wrapped.maximum("likelihood")
+    if optimum.outcome in ("stalled", "unbounded"):
+        require_maximum(problem, optimum)
+    shaken = interior(optimum, problem.space) + 0.01 * equation.width * np.cos(
+        np.arange(len(optimum.x))
+    )
+    if not np.any(equation.jacobian(shaken)) or not np.isfinite(equation.values(optimum.x)[0]):
+        raise HypothesisError(
+            f"{words} does not vary with the parameters, or is undefined at the estimate."
+        )
+    cutoff = float(chdtri(1, 1 - ci_prob))
+    findings = [*findings, *few_groups(problem), *incidental_parameters(problem)]
+    traced, limits = _traced(problem, optimum, equation, cutoff)
+    impossible = support_boundaries(problem, traced.optimum)
+    if how.kind in ("bootstrap", "bartlett") or (how.kind == "auto" and impossible.any()):
+        tested = NullTest(wrapped, {words: _calibration_point(traced, limits, impossible)})
+        simulated = partial(tested.simulate, StatisticOptions("lr"), simulate)
+        values, failures = how.replicates(simulated, problem)
+        bartlett = how.kind == "bartlett"
+        cutoff = float(cutoff * np.nanmean(values) if bartlett else np.nanquantile(values, ci_prob))
+        findings = [f for f in findings if f.kind != "few_groups"] + failures
+        traced, limits = _traced(problem, traced.optimum, equation, cutoff)
+    if names := problem.density.owners(impossible):
+        finding = moving_support(names)
+        if how.kind in ("auto", "bootstrap"):
+            remedy = "The cutoff is simulated instead."
+            finding = replace(finding, remedy=remedy, evidence={"expected": True})
+        findings.append(finding)
+    interval = Interval(*map(traced.scale.value, limits))
+    findings += _limit_findings(words, traced, interval, equation.jacobian(shaken)[0] != 0)
+    curve = traced.curve(limits)
+    if others := traced.accepts_beyond(limits, cutoff):
+        message = (
+            f"The values of {words} that the data allow are not one interval: "
+            f"{format_number(others[0])}, outside this one, is not rejected either."
+        )
+        remedy = "See `.plot()`, and test other values with `pma.lr_test`."
+        findings.append(Finding("non_normal", (), message, remedy))
+    warn_of(findings)
+    return Profile(
+        words, interval, traced.estimate, traced.se, curve, cutoff, ci_prob, tuple(findings)
+    )
+
+
+def _traced(
+    problem: Problem, optimum: Optimum, target: Equations, cutoff: float
+) -> tuple[ProfileCurve, list[float]]:
+    """The limits, starting again whenever a restricted fit beats the maximum."""
+    for _ in range(5):
+        try:
+            traced = ProfileCurve(problem, optimum, target)
+            return traced, [traced.limit(side, cutoff) for side in (-1, 1)]
+        except HigherMaximumError as higher:
+            optimum = maximise(problem.objective.tracking(), higher.x, problem.space)
+            if optimum.outcome in ("stalled", "unbounded"):
+                require_maximum(problem, optimum)
+    raise NoMaximumError("The profile keeps finding higher maxima. See what `pma.diagnose` says.")
+
+
+def _calibration_point(traced: ProfileCurve, limits: list[float], impossible: np.ndarray) -> float:
+    """A value of the target at which the data are possible and the null is not on an edge."""
+    problem, optimum, target = traced.problem, traced.optimum, traced.target
+    if traced.at_end and (finite := [t for t in limits if np.isfinite(t)]):
+        return traced.scale.value(finite[0])
+    possible = np.isfinite(problem.objective.values(optimum.x + 1e-4 * np.diag(target.width)))
+    return float(
+        target.values(optimum.x + np.where(possible, 1e-6, -1e-6) * impossible * target.width)[0]
+    )
+
+
+def _limit_findings(
+    words: str, traced: ProfileCurve, interval: Interval, involved: np.ndarray
+) -> list[Finding]:
+    problem, optimum = traced.problem, traced.optimum
+    names, found = problem.density.owners(involved), []
+    if nuisance := problem.density.owners((optimum.boundary != 0) & ~involved):
+        found.append(nuisance_on_boundary(nuisance))
+    for finding in optimum_findings(problem, optimum):
+        if np.isfinite(traced.se) or set(names).isdisjoint(finding.variables):
+            continue
+        if finding.kind == "separation":
+            found.append(replace(finding, remedy="A finite limit stays valid."))
+        elif (
+            finding.kind == "nonidentified"
+            and lasting_flat(problem.objective, optimum, problem.space).size
+        ):
+            found.append(finding)
+    for limit, end in zip(interval, (traced.scale.low, traced.scale.high), strict=True):
+        if limit == end and np.isfinite(end):
+            message = f"The interval reaches {words} = {end:g}, an edge, so it is one-sided."
+            found.append(Finding("boundary", names, message, LIFT, {"expected": True}))
+    return found

@@ -1,0 +1,1 @@
+"""Corrections of a normal approximation, and the tails and marginals of a density."""

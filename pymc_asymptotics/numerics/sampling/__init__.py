@@ -1,0 +1,1 @@
+"""Monte Carlo methods: importance sampling, sequential and Hamiltonian Monte Carlo."""

@@ -1,0 +1,1 @@
+"""An objective on the points at which some equations hold."""

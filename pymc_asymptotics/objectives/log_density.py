@@ -1,0 +1,128 @@
+"""A log-density of the parameters alone, with exact derivatives wherever its Ops have them."""
+
+import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.graph.context import Context
+from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient
+from pymc_asymptotics.graph.evaluate.program import Program
+from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
+from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
+from pymc_asymptotics.numerics.objective import Cost, defined
+from pymc_asymptotics.objectives.hessians import CutHessian, ProbedHessian
+
+WORTH_CUTTING = 0.004  # seconds a Hessian, beyond which analysing the graph pays
+
+
+class Programs:
+    """What is built from one graph, each on first use."""
+
+    def __init__(self, context: Context, logp: Variable, wrt: Variable) -> None:
+        self.context, self.logp, self.wrt = context, logp, wrt
+
+    @cached_property
+    def value(self) -> Program:
+        return self.context.program([self.logp])
+
+    @cached_property
+    def slope(self) -> Variable | None:
+        try:
+            return gradient(self.logp, self.wrt)
+        except NoDerivativeError:
+            return None
+
+    @cached_property
+    def gradient(self) -> Program | None:
+        if self.slope is None:
+            return None
+        return self.context.program([self.logp, self.slope], derivative=True)
+
+    @cached_property
+    def hessian(self) -> CutHessian | ProbedHessian | None:
+        if self.gradient is None:
+            return None
+        size = self.wrt.type.shape[0]
+        try:
+            if size > 4 and size * self.gradient.seconds > WORTH_CUTTING:
+                try:
+                    curvature = Curvature(self.context, self.logp, self.wrt, cutting=True)
+                    if 2 * curvature.probes.count < size:
+                        return CutHessian(curvature, self.logp)
+                except TooDenseError:
+                    pass
+            return ProbedHessian(self.context, self.logp, self.slope, self.wrt)
+        except NoDerivativeError:
+            return None
+
+
+class LogDensity:
+    """The objective. `data` are the values of the context's inputs that precede the parameters."""
+
+    def __init__(self, context: Context, logp: Variable, wrt: Variable, logarithmic: np.ndarray):
+        self.programs, self.logarithmic = Programs(context, logp, wrt), logarithmic
+        self.size: int = wrt.type.shape[0]
+        self.data: tuple[np.ndarray, ...] = tuple(context.examples.values())[:-1]
+        self._width: np.ndarray | None = None
+        self._last: tuple[object, bytes, list[np.ndarray]] = None, b"", []
+
+    def with_data(self, *data: np.ndarray) -> Self:
+        """The same graph on other data, which may have batch axes of their own."""
+        other = copy.copy(self)
+        other.data = data
+        return other
+
+    def tracking(self) -> Self:
+        """Like `anchored` and `rough`, this only matters where there is an inner problem."""
+        return self
+
+    def anchored(self, x: np.ndarray) -> Self:
+        return self
+
+    def rough(self) -> Self:
+        return self
+
+    @property
+    def exact(self) -> bool:
+        return self.programs.hessian is not None
+
+    @property
+    def cost(self) -> Cost:
+        value, hessian = self.programs.value, self.programs.hessian
+        seconds = hessian.seconds if hessian else 6 * self.size * value.seconds + value.overhead
+        return Cost(value.seconds + 1e-8, 3 * value.overhead + 1e-5, seconds)
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        return defined(self.programs.value(*self.data, x)[0])
+
+    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if (program := self.programs.gradient) is not None:
+            # An ascent begins at the point that has just been checked.
+            data, point, found = self._last
+            if data is not self.data or x.ndim > 1 or point != x.tobytes():
+                found = program(*self.data, x)
+                if x.ndim == 1:
+                    self._last = self.data, x.tobytes(), found
+            return defined(found[0]), found[1].copy() if x.ndim == 1 else found[1]
+        if self._width is None:
+            original = self.with_data(*tuple(self.programs.context.examples.values())[:-1])
+            self._width = widths(original.values, x.reshape(-1, self.size)[0], 0.5)
+        step = 1e-4 * self._width
+        offsets = np.diag(step).reshape(self.size, *[1] * (x.ndim - 1), self.size)
+        change = np.moveaxis(self.values(x + offsets) - self.values(x - offsets), 0, -1)
+        return self.values(x), change / (2 * step)
+
+    def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        if (exact := self.programs.hessian) is not None:
+            return exact(self.data, x)
+        if near is None or self.programs.gradient is None:
+            width = widths(self.values, x, 0.5, self._width)
+            self._width = np.where(self.logarithmic, np.minimum(width, 3), width)
+            near = -np.diag(self._width**-2.0) if near is None else near
+        step = 1e-2 if self.programs.gradient is None else 1e-4
+        return hessian_from_gradients(
+            lambda x: self.gradients(x)[1], x, near, self.logarithmic, step
+        )

@@ -1,0 +1,1 @@
+"""An objective with its latents integrated out, and the error of that integral."""
