@@ -1,10 +1,40 @@
-"""Every use of a private name of PyMC or PyTensor, so that an upgrade has one place to check."""
+"""The private names of PyMC and PyTensor in use, and the Ops that are recognised by name.
+
+An upgrade then has one place to check, and a test checks that each Op exists.
+"""
 
 from typing import Any
 
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+
+# These change no value. A `pm.Deterministic` is one of them.
+COPIES = {"Identity", "ViewOp", "DeepCopyOp", "Cast", "SpecifyShape", "DimShuffle"}
+NEVER_NARROWS = {*COPIES, "Alloc"}
+LINEAR = {
+    *NEVER_NARROWS,
+    *("Add", "Sub", "Neg", "Second", "Switch", "Sum", "CumOp"),
+    *("Reshape", "JoinDims", "SplitDims", "Join", "Split", "MakeVector", "Repeat"),
+    *("Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor", "ExtractDiag"),
+}
+LINEAR_IN = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}  # which input
+MULTIPLYING = {"Mul", "Dot", "Einsum", "Scan", *LINEAR_IN}
+POWERS = {"Reciprocal": -1, "Sqrt": 0.5, "Sqr": 2}
+
+
+def op_name(node: Apply) -> str:
+    """The class of an Op, seen through Elemwise and Blockwise."""
+    op = node.op
+    if type(op).__name__ in ("Elemwise", "Blockwise"):
+        op = getattr(op, "scalar_op", None) or op.core_op
+    return type(op).__name__
+
+
+def value_inputs(node: Apply) -> list[Variable]:
+    """The inputs whose values matter, and not merely their shapes."""
+    name = op_name(node)
+    return [] if name in ("Shape", "Shape_i") else node.inputs[name == "Second" :]
 
 
 def default_transform(rv: Variable) -> Any:

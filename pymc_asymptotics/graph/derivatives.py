@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
 
+from pymc_asymptotics.graph.compat import op_name
 from pymc_asymptotics.graph.rebuild import no_compiler
 
 
@@ -35,7 +36,7 @@ def _require_whole_pullbacks(cost: Variable, wrt: Sequence[Variable]) -> None:
         if node is None or len(node.outputs) == 1:
             continue
         core = getattr(node.op, "core_op", node.op)
-        if type(core).__name__ == "Eigh" and output.index and set(wrt) & set(ancestors([output])):
+        if op_name(node) == "Eigh" and output.index and set(wrt) & set(ancestors([output])):
             raise NoDerivativeError("eigenvectors have none where eigenvalues repeat")
         if core.__module__.startswith("pytensor."):
             continue

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
-from pymc_asymptotics.graph.sparsity.cut import op_name
+from pymc_asymptotics.model.families import KINKED, LOCATION_SCALE
+from pymc_asymptotics.model.latents import Effect
 from pymc_asymptotics.model.structure import Structure
+from pymc_asymptotics.model.support import is_positive
 
-KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
+FEWEST_LOCAL_SCALES = 3  # one or two variances are variance components, however they are stored
 
 
 def ignorable(structure: Structure, latent: Sequence[str]) -> list[str]:
     """Missing responses that Laplace's method would not integrate exactly; dropping them does."""
-    snapshot = structure.snapshot
     return [
         name
         for name in latent
         if structure.is_imputed(name)
-        and not structure.has_children(name)
-        and snapshot.family(name) not in ("Normal", "PartialObserved")
+        and not structure.children(name)
+        and structure.snapshot.family(name) not in ("Normal", "PartialObserved")
     ]
 
 
@@ -24,23 +25,22 @@ def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
     """Why Laplace's method cannot integrate these variables out, if it cannot."""
     snapshot = structure.snapshot
     for name in latent:
-        children = [child for child in snapshot.rvs if name in structure.parents[child]]
-        for owner in (name, *children):
-            if snapshot.family(owner) in KINKED:
+        for owner in (name, *structure.children(name)):
+            if owner in snapshot.rvs and snapshot.family(owner) in KINKED:
                 return f"the density of {owner!r} has a kink, where curvature means nothing"
-        for scale in snapshot.free:
-            local = scale != name and snapshot.size(scale) == snapshot.size(name) >= 3
-            if (
-                local
-                and snapshot.family(scale).startswith("Half")
-                and _scales(structure, scale, name)
-            ):
+        for scale in _local_scales(Effect(structure, name)):
+            # A latent on the whole line, such as a log-volatility, keeps its scales away from zero.
+            if scale not in latent or is_positive(structure, scale):
                 return f"each element of {name!r} has its own scale in {scale!r}, as in a horseshoe"
     return None
 
 
-def _scales(structure: Structure, scale: str, name: str) -> bool:
-    products = (node.outputs for node in structure.nodes if op_name(node) == "Mul")
-    return scale in structure.parents[name] or any(
-        {scale, name} <= structure.sources(product) for product in products
-    )
+def _local_scales(effect: Effect) -> list[str]:
+    """Variables with a scale for each element, which the data see only through the effect."""
+    structure, snapshot = effect.structure, effect.snapshot
+    local = {n for n in structure.continuous if snapshot.size(n) == effect.size} - {effect.name}
+    if effect.size < FEWEST_LOCAL_SCALES or not (local := local - effect.read_directly):
+        return []
+    first = -1 if snapshot.family(effect.name) in LOCATION_SCALE else 0
+    spread = structure.sources(structure.arguments[effect.name][first:])
+    return sorted((local & spread).union(*(effect.scales(node, local) for node in effect.products)))

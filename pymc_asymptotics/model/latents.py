@@ -5,189 +5,246 @@ arguments of the distributions instead.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_asymptotics.graph.derivatives import flatten, gradient, inner
+from pymc_asymptotics.graph.compat import COPIES, MULTIPLYING, POWERS, op_name, value_inputs
+from pymc_asymptotics.graph.derivatives import gradient, inner
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.graph.sparsity.cut import is_linear, op_name, value_inputs
+from pymc_asymptotics.graph.sparsity.cut import is_linear
+from pymc_asymptotics.model import families
 from pymc_asymptotics.model.structure import Structure
-from pymc_asymptotics.model.support import support_transform
 
-SYMMETRIC = {
-    *("Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"),
-    *("ZeroSumNormal", "DimZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR", "Flat"),
-}
-NEVER_RANDOM = {"LKJCholeskyCov", "LKJCorr", "Wishart"}
-BOUNDS_ONLY = {"Uniform"}
-MULTIPLYING = {"Mul", "Dot", "TrueDiv", "SolveTriangular", "Solve", "Einsum", "Scan"}
-MANY = 8  # elements from which a doubtful vector is taken for a random effect
+FEWEST_SIBLINGS = 3  # two scalars with one prior are more often a pair of coefficients than groups
+ROWS_PER_COEFFICIENT = 4  # with fewer, a conjugate prior is needed to estimate the vector at all
+FEWEST_PERSONS = 30  # nothing else tells a Rasch model from a two-way table with N(0, 1) priors
+ABSORBED = 2e-3  # the relative residual that an iterative solver may leave of an exact solution
+
+
+class Effect:
+    """A variable, and the nodes through which it stays affine on its way into distributions."""
+
+    def __init__(self, structure: Structure, name: str) -> None:
+        self.structure, self.snapshot, self.name = structure, structure.snapshot, name
+        self.value, self.size = self.snapshot.values[name], self.snapshot.size(name)
+        self.smaller = {n for n in structure.continuous if self.snapshot.size(n) < self.size}
+
+    @cached_property
+    def path(self) -> dict[Apply, dict[Variable, float]]:
+        """Each node, with the learned factors by which it multiplies, and their powers."""
+        affine, path = {self.value}, {}
+        for node in self.structure.nodes:
+            own, kind = [v for v in value_inputs(node) if v in affine], op_name(node)
+            if own and (is_linear(node, own) or kind in ("Einsum", "Scan")):
+                affine.update(node.outputs)
+                factors = _factors(node, 1, own) if kind in MULTIPLYING else ()
+                path[node] = {v: p for v, p in factors if self.structure.sources([v]) - {self.name}}
+        return path
+
+    @cached_property
+    def products(self) -> list[Apply]:
+        return [node for node, factors in self.path.items() if factors]
+
+    @cached_property
+    def read_directly(self) -> set[str]:
+        """What the likelihood depends on, other than through a product with this variable."""
+        beside = {node.outputs[0] for node in self.products}
+        return self.structure.sources(self.structure.likelihood, beside)
+
+    @cached_property
+    def is_coefficients(self) -> bool:
+        """Whether the elements go with columns of data, and not with groups of rows."""
+        kinds = {op_name(node) for node in self.path}
+        return "AdvancedSubtensor" not in kinds and bool(kinds & {"Dot", "Sum", "Subtensor"})
+
+    def is_conjugate(self, scales: set[str]) -> bool:
+        """Whether these are regression coefficients whose prior has only the noise's scale."""
+        rows = sum(map(self.snapshot.size, self.snapshot.observed))
+        few = ROWS_PER_COEFFICIENT * self.size < rows
+        return few and self.is_coefficients and scales <= self.read_directly
+
+    def scales(self, node: Apply, among: set[str]) -> set[str]:
+        """The variables in a product whose change a new vector can undo; not loadings or rates."""
+        sources, factors = self.structure.sources, self.path[node]
+        # X @ b / s is a standardised predictor.
+        factors = {v: p for v, p in factors.items() if p != -1 or not self.is_coefficients}
+        if not (found := among & sources(list(factors))):
+            return found
+        if op_name(node) == "Scan":  # innovations have an element for each step
+            return found if self.size >= (self.structure.uniform(node.inputs[0]) or 0) else set()
+        if scalars := found & sources([v for v in factors if all(v.type.broadcastable)]):
+            return scalars
+        [result] = self.structure.context.trace(node.outputs).outputs
+        return found if result.size == self.size else set(self._absorbed(node.outputs[0], found))
+
+    def _absorbed(self, result: Variable, sources: set[str]) -> Iterator[str]:
+        from scipy.sparse.linalg import LinearOperator, lsqr
+
+        snapshot, context, rng = self.snapshot, self.structure.context, np.random.default_rng(0)
+
+        def shaken(x: np.ndarray) -> np.ndarray:
+            return np.where(x, x, 0.3) * rng.uniform(0.5, 1, x.shape)
+
+        start, zero = snapshot.start, np.zeros(snapshot.shapes[self.name])
+        point = start | {n: shaken(start[n]) for n in start if n in self.structure.continuous}
+        held = context.fixing({snapshot.values[n]: point[n] for n in point if n != self.name})
+        anywhere, forward = context.program([result]), held.program([result])
+        [offset] = forward(zero)
+        weights, z = result.type.clone(shape=offset.shape)(), rng.normal(size=zero.shape)
+        back = held.taking(weights).program([gradient(inner(result, weights), self.value)])
+        operator = LinearOperator(
+            (offset.size, self.size),
+            matvec=lambda z: (forward(z.reshape(zero.shape))[0] - offset).ravel(),
+            rmatvec=lambda w: back(zero, w.reshape(offset.shape))[0].ravel(),
+            dtype=float,
+        )
+        for source in sorted(sources):
+            moved = point | {source: shaken(point[source])}
+            new, base = (anywhere(*(moved | {self.name: x}).values())[0] for x in (z, zero))
+            change = (new - base).ravel() - operator @ z.ravel()
+            residual = lsqr(operator, change, atol=1e-7, btol=1e-5, iter_lim=300)[3]
+            if residual < ABSORBED * np.linalg.norm(change):
+                yield source
+
+
+def _factors(node: Apply, power: float, skip: list[Variable]) -> Iterator[tuple[Variable, float]]:
+    """A product's factors and their powers, whatever their order and grouping."""
+    kind = op_name(node)
+    for position, variable in enumerate(node.inputs):
+        own = power * (-1 if kind == "TrueDiv" and position else POWERS.get(kind, 1))
+        if variable in skip:
+            continue
+        if variable.owner and op_name(variable.owner) in {"Mul", "TrueDiv", *POWERS, *COPIES}:
+            yield from _factors(variable.owner, own, skip)
+        else:
+            yield variable, own
 
 
 def choose_latents(structure: Structure) -> list[str]:
+    """The names that `latent="auto"` integrates out, in the model's order."""
     snapshot = structure.snapshot
-    candidates = [name for name in snapshot.free if _may_be_random(structure, name)]
-    chosen = {name for name in snapshot.free if structure.is_imputed(name)}
-    siblings, scaled = defaultdict(list), defaultdict(list)
-    for name in candidates:
-        if parents := _learned_from(structure, name):
-            if snapshot.size(name) == 1:
+    chosen = set(filter(structure.is_imputed, snapshot.free))
+    siblings, summed = defaultdict(list), defaultdict(list)
+    for name in snapshot.free:
+        if name in chosen or not _may_be_random(structure, name):
+            continue
+        effect = Effect(structure, name)
+        if parents := _learned_from(effect):
+            if effect.size == 1:
                 siblings[snapshot.family(name), frozenset(parents)].append(name)
-            elif any(snapshot.size(parent) < snapshot.size(name) for parent in parents):
+            elif parents & effect.smaller:
                 chosen.add(name)
-        elif snapshot.size(name) > 1:
-            products = _multiplications(structure, name)
-            if products and _is_learned_scale(structure, name, products):
-                scaled[frozenset(products)].append(name)
-    chosen.update(name for names in siblings.values() if len(names) >= 3 for name in names)
+        elif effect.size > 1 and not structure.parents[name]:
+            if (sums := _scaled_sums(effect)) is not None and _is_zero_centred(effect):
+                summed[sums or name].append(name)
+            elif _is_scores(effect):
+                chosen.add(name)
+    chosen.update(
+        name for names in siblings.values() if len(names) >= FEWEST_SIBLINGS for name in names
+    )
     # In a * (ability - difficulty) the scale is learnt from the longer vector.
-    chosen.update(max(names, key=snapshot.size) for names in scaled.values())
+    chosen.update(max(names, key=snapshot.size) for names in summed.values())
     return [name for name in snapshot.free if name in chosen]
 
 
 def _may_be_random(structure: Structure, name: str) -> bool:
     snapshot = structure.snapshot
-    transform = snapshot.transforms[name]
-    chain = getattr(transform, "transform_list", [transform])
-    if snapshot.is_discrete(name) or any(getattr(t, "name", "") == "ordered" for t in chain):
+    chain = getattr(snapshot.transforms[name], "transform_list", [snapshot.transforms[name]])
+    if snapshot.is_discrete(name) or families.ORDERED in (getattr(t, "name", "") for t in chain):
         return False
-    for observed in snapshot.observed:
-        if "Mixture" in snapshot.family(observed) and name in structure.parents[observed]:
-            [weights] = structure.context.trace(structure.arguments[observed][:1]).outputs
+    for child in structure.children(name):
+        if child in snapshot.observed and snapshot.family(child) in families.MIXTURES:
+            [weights] = structure.context.trace(structure.arguments[child][:1]).outputs
             if snapshot.size(name) == weights.shape[-1]:
                 return False
-    return snapshot.family(name) not in NEVER_RANDOM
+    return snapshot.family(name) not in {*families.COVARIANCES, "Uniform"}
 
 
-def _learned_from(structure: Structure, name: str) -> set[str]:
+def _learned_from(effect: Effect) -> set[str]:
     """The free parents of a centred effect, other than bounds and the noise's own scale."""
-    snapshot = structure.snapshot
+    structure, snapshot, name = effect.structure, effect.snapshot, effect.name
     family, parents = snapshot.family(name), structure.parents[name]
-    if family == "Flat":
-        return _learned_in_potentials(structure, name)
-    if family.startswith("Truncated") and parents:
+    if family == "Flat":  # its real prior may be a potential, with parents that no datum sees
+        seen = set().union(*(structure.parents[observed] for observed in snapshot.observed))
+        priors = [n for n in snapshot.potentials if name in seen & structure.parents[n]]
+        parents = structure.sources([g for n in priors for g in _prior(effect, n)]) - seen
+        return parents & structure.continuous
+    if family in families.TRUNCATED and parents:
         parents = structure.sources(without_labels(snapshot.arguments(name)[:-2]))
-    parents = {parent for parent in parents if not snapshot.is_discrete(parent)}
-    rows = sum(map(snapshot.size, snapshot.observed))
-    conjugate = parents <= structure.in_likelihood and 4 * snapshot.size(name) < rows
-    if family in BOUNDS_ONLY or (conjugate and not _is_indexed(structure, name)):
-        return set()
-    return parents
+    parents = parents & structure.continuous
+    return set() if parents and effect.is_conjugate(parents) else parents
 
 
-def _learned_in_potentials(structure: Structure, name: str) -> set[str]:
-    """The parents of a flat vector whose real prior is a potential: those that no datum sees."""
-    snapshot, parents = structure.snapshot, structure.parents
-    seen = {parent for observed in snapshot.observed for parent in parents[observed]}
-    if name not in seen or snapshot.size(name) < MANY:
-        return set()
-    priors = [parents[n] for n in snapshot.potentials if name in parents[n]]
-    return {parent for own in priors for parent in own - seen if not snapshot.is_discrete(parent)}
+def _prior(effect: Effect, potential: str) -> list[Variable]:
+    """A potential's graph, unless it sets the variable against a longer array of data."""
+    sources, graphs = effect.structure.sources, effect.structure.arguments[potential]
+    nodes = [n for n in toposort(graphs) if op_name(n) in ("Add", "Sub", "Mul")]
+    data = [
+        v for n in nodes if effect.name in sources(n.inputs) for v in n.inputs if not sources([v])
+    ]
+    values = effect.structure.context.trace(data).outputs
+    return [] if any(v.size > effect.size and v.uniform is None for v in values) else graphs
 
 
-def _is_indexed(structure: Structure, name: str) -> bool:
-    value = structure.snapshot.values[name]
-    return any(op_name(n) == "AdvancedSubtensor" and n.inputs[0] is value for n in structure.nodes)
+def _is_zero_centred(effect: Effect) -> bool:
+    structure, family = effect.structure, effect.snapshot.family(effect.name)
+    if family in families.LOCATION_SCALE:
+        return structure.uniform(structure.arguments[effect.name][-2]) == 0
+    return family in families.CORRELATED or (family == "Flat" and bool(_own_priors(effect)))
 
 
-def _multiplications(structure: Structure, name: str) -> dict[Apply, list[Variable]]:
-    """Where a zero-centred vector meets a learned multiplier; empty unless every path does."""
-    snapshot = structure.snapshot
-    if structure.parents[name] or snapshot.family(name) not in SYMMETRIC:
-        return {}
-    own_prior = {n for n in snapshot.potentials if structure.parents[n] == {name}}
-    if snapshot.family(name) == "Flat" and not own_prior:
-        return {}
-    if np.any(snapshot.start[name]) and snapshot.family(name) == "Normal":
-        [mean] = structure.context.trace(structure.arguments[name][-2:-1]).outputs
-        if mean.uniform != 0:
-            return {}
-    raw, products = {snapshot.values[name]}, {}
-    regressed: set[Variable] = set()
-    residuals: set[Variable] = set()  # inside a potential, (y - mu) / sigma is no random effect
-    ends = [g for n, graphs in structure.arguments.items() if n not in own_prior for g in graphs]
-    for node in toposort(ends) if own_prior else structure.nodes:
-        if not (own := [v for v in value_inputs(node) if v in raw]):
+def _own_priors(effect: Effect) -> set[str]:
+    return {n for n in effect.snapshot.potentials if effect.structure.parents[n] == {effect.name}}
+
+
+def _scaled_sums(effect: Effect) -> frozenset[Apply] | None:
+    """None unless every path meets a learned scale; else the last sum on the way to one, if any."""
+    structure, priors = effect.structure, _own_priors(effect)
+    if not effect.products:
+        return None
+    ends = [g for n, graphs in structure.arguments.items() if n not in priors for g in graphs]
+    raw, scales, sums = {effect.value}, set(), []
+    for node in toposort(ends) if priors else structure.nodes:
+        if raw.isdisjoint(value_inputs(node)):
             continue
-        others = [v for v in value_inputs(node) if v not in raw and structure.sources([v]) - {name}]
-        kind = op_name(node)
-        linear = is_linear(node, own) or kind in ("Einsum", "Scan")
-        if not linear or (kind == "TrueDiv" and others and regressed.intersection(own)):
-            return {}
-        if others and kind in MULTIPLYING:
-            if residuals.intersection(own):
-                return {}
-            products[node] = others
-        else:
-            raw.update(node.outputs)
-            if kind == "Dot" or regressed.intersection(own):
-                regressed.update(node.outputs)
-            data = (
-                [v for v in node.inputs if v not in raw and not all(v.type.broadcastable)]
-                if kind in ("Add", "Sub")
-                else []
-            )
-            if residuals.intersection(own) or any(not structure.sources([v]) for v in data):
-                residuals.update(node.outputs)
-    return {} if raw.intersection(ends) else products
+        if node not in effect.path:
+            return None
+        if found := effect.scales(node, effect.smaller):
+            scales |= found
+            continue
+        if op_name(node) in ("Add", "Sub"):
+            sums.append(node)
+            others = [v for v in node.inputs if v not in raw and not all(v.type.broadcastable)]
+            if not all(structure.sources([v]) for v in others):
+                return None  # inside a potential, (y - mu) / sigma is no random effect
+        raw.update(node.outputs)
+    if raw.intersection(ends) or not scales:
+        return None
+    multipliers = structure.sources([v for factors in effect.path.values() for v in factors])
+    return None if effect.is_conjugate(multipliers) else frozenset(sums[-1:])
 
 
-def _is_learned_scale(
-    structure: Structure, name: str, products: dict[Apply, list[Variable]]
-) -> bool:
-    snapshot, size = structure.snapshot, structure.snapshot.size(name)
-    multipliers = [variable for own in products.values() for variable in own]
-    sources = structure.sources(multipliers) - {name}
-    if not any(snapshot.size(s) < size and not snapshot.is_discrete(s) for s in sources):
+def _is_scores(effect: Effect) -> bool:
+    """Standard normals, one for each unit, where a unit responds at most once to each item."""
+    structure, snapshot, name = effect.structure, effect.snapshot, effect.name
+    responses = [child for child in structure.children(name) if child in snapshot.observed]
+    if snapshot.family(name) != "Normal" or not responses:
         return False
-    if all(support_transform(snapshot, source) is None for source in sources):
-        bare = all(_is_bare(structure, multiplier) for multiplier in multipliers)
-        if bare and size < MANY:
-            return False
-    if any(op_name(node) == "Scan" for node in products):
-        return size >= MANY
-    results = [node.outputs[0] for node in products]
-    values = structure.context.trace([*multipliers, *results]).outputs
-    if all(value.size == 1 for value in values[: len(multipliers)]):
-        return True
-    square = sum(value.size for value in values[len(multipliers) :]) == size
-    return square or _absorbs(structure, name, sources, flatten(results))
-
-
-def _is_bare(structure: Structure, variable: Variable) -> bool:
-    while variable.owner and op_name(variable.owner) in ("DimShuffle", "Subtensor"):
-        variable = variable.owner.inputs[0]
-    return variable in structure.names
-
-
-def _absorbs(structure: Structure, name: str, sources: set[str], result: Variable) -> bool:
-    """Can a new vector undo any change in the multiplier? Loadings and rates fail this."""
-    from scipy.sparse.linalg import LinearOperator, lsqr
-
-    snapshot, rng = structure.snapshot, np.random.default_rng(0)
-    value, shape = snapshot.values[name], snapshot.shapes[name]
-
-    def shaken(spread: float) -> dict[Variable, np.ndarray]:
-        point = {snapshot.values[n]: x for n, x in snapshot.start.items() if n != name}
-        for source in sorted(source for source in sources if not snapshot.is_discrete(source)):
-            x = snapshot.start[source]
-            point[snapshot.values[source]] = np.where(x, x, 0.3) * rng.uniform(
-                1 - spread, 1, x.shape
-            )
-        return point
-
-    before, after = (structure.context.fixing(shaken(spread)) for spread in (0.1, 0.5))
-    old, new = before.program([result]), after.program([result])
-    target = old(rng.normal(size=shape))[0] - old(np.zeros(shape))[0]
-    offset, weights = new(np.zeros(shape))[0], result.type.clone(shape=target.shape)()
-    back = after.taking(weights).program([gradient(inner(result, weights), value)])
-    operator = LinearOperator(
-        (target.size, snapshot.size(name)),
-        matvec=lambda z: new(z.reshape(shape))[0] - offset,
-        rmatvec=lambda w: back(np.zeros(shape), w.ravel())[0].ravel(),
-        dtype=float,
+    each = sum(map(snapshot.size, responses)) / effect.size
+    loadings = structure.sources([v for factors in effect.path.values() for v in factors])
+    # One loading may be fixed, to set the factor's sign.
+    found = loadings <= effect.smaller and 0 < sum(map(snapshot.size, loadings)) >= each - 1
+    if not found and effect.size >= FEWEST_PERSONS:
+        beside = effect.smaller & set().union(*(structure.parents[child] for child in responses))
+        items = (Effect(structure, n) for n in beside if 1 < snapshot.size(n) >= each)
+        found = any(not item.is_coefficients for item in items)
+    with_data = any(op_name(node) == "Dot" and not by for node, by in effect.path.items())
+    standard = (
+        structure.uniform(v) == x
+        for v, x in zip(structure.arguments[name][-2:], (0, 1), strict=True)
     )
-    residual = lsqr(operator, target, atol=1e-7, btol=1e-5, iter_lim=300)[3]
-    return bool(residual < 2e-3 * np.linalg.norm(target))
+    return found and not with_data and all(standard)

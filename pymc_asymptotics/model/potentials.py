@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
+from pymc_asymptotics.graph.compat import NEVER_NARROWS, op_name, value_inputs
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.graph.sparsity.cut import op_name, value_inputs
 from pymc_asymptotics.model.snapshot import Snapshot
 
 
@@ -48,7 +48,7 @@ def _only_takes(variable: Variable, allowed: tuple[float, ...]) -> bool:
     name, inputs = op_name(variable.owner), value_inputs(variable.owner)
     if name == "Log" and allowed != (0, 1):
         return _only_takes(inputs[0], (0, 1))
-    if name in ("DimShuffle", "Alloc", "Cast", "Identity", "Second", "ViewOp"):
+    if name in NEVER_NARROWS or name == "Second":
         return _only_takes(inputs[0], allowed)
     combines = name in (("Mul", "Prod") if allowed == (0, 1) else ("Add", "Sum"))
     if combines or name == "Switch":

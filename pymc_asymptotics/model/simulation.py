@@ -14,9 +14,8 @@ from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.model.density import Density
+from pymc_asymptotics.model.families import CENSORED, INITIAL
 from pymc_asymptotics.model.snapshot import typed_like
-
-INITIAL = {"AutoRegressive": 2, "EulerMaruyama": 0}  # where `init_dist` is among the inputs
 
 
 class Simulator:
@@ -40,7 +39,7 @@ class Simulator:
             return f"the parameter {self.density.discrete[0]!r} is discrete"
         for name, y in snapshot.observations.items():
             arguments = [a for a in snapshot.arguments(name) if hasattr(a.type, "dtype")]
-            if snapshot.family(name) == "Censored":
+            if snapshot.family(name) in CENSORED:
                 limits = self.density.context().trace(self.density.express(arguments[-2:])).outputs
                 if any(limit.constant and limit.uniform is None for limit in limits):
                     return f"the censoring limits of {name!r} differ by row, so they are data too"

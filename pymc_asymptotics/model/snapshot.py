@@ -16,6 +16,7 @@ from pytensor.tensor.random.type import RandomType, random_generator_type
 from pytensor.xtensor.basic import xtensor_from_tensor
 
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.graph.compat import op_name
 from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.evaluate.program import Program, evaluate
 from pymc_asymptotics.graph.gaussian import normal_log_density
@@ -26,11 +27,11 @@ from pymc_asymptotics.graph.rebuild import (
     rebuild,
     without_labels,
 )
-from pymc_asymptotics.graph.sparsity.cut import op_name
 from pymc_asymptotics.model.bambi import Centring
+from pymc_asymptotics.model.families import MV_NORMAL
 from pymc_asymptotics.model.labels import Labels
 
-LARGE_COVARIANCE = 20
+LARGE_COVARIANCE = 20  # rows from which one factorisation, shared by the derivatives, saves time
 
 
 def placeholder(like: Variable, name: str) -> Variable:
@@ -171,7 +172,7 @@ class Snapshot:
             if generators([term]):
                 raise _random_density(name)
         for name, rv in self.rvs.items():
-            if self.family(name) == "MvNormal" and rv.type.ndim == 1 and not is_labelled(rv):
+            if self.family(name) == MV_NORMAL and rv.type.ndim == 1 and not is_labelled(rv):
                 mean, covariance = self.arguments(name)[-2:]
                 factored = covariance.owner and op_name(covariance.owner) == "Dot"
                 if self.size(name) >= LARGE_COVARIANCE and not factored:

@@ -9,13 +9,12 @@ import pytensor.tensor as pt
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.model.families import TRUNCATED, UPPER
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.structure import Structure
 
 MAX_STATES = 4096
 ADVICE = "Sum it out with `pm.Mixture` or `pymc_extras.marginalize`, or use `pm.sample`."
-# Where the greatest value is among a distribution's arguments.
-UPPER = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1, "DiscreteUniform": -1}
 
 type Range = tuple[np.ndarray, np.ndarray]
 
@@ -28,7 +27,7 @@ def _range(structure: Structure, name: str, earlier: Mapping[str, Range]) -> Ran
         return np.array(0), np.array(1)
     if family == "Categorical":
         return np.array(0), np.array(structure.context.trace(arguments).outputs[-1].shape[-1] - 1)
-    if family == "DiscreteUniform" or family.startswith("Truncated"):
+    if family == "DiscreteUniform" or family in TRUNCATED:
         limits = arguments[-2:]
     elif family in UPPER:
         limits = [pt.zeros(()), arguments[UPPER[family]]]

@@ -1,21 +1,17 @@
 """Who depends on whom in a model's generative graph."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
+from typing import Any
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor.random.type import RandomType
 
+from pymc_asymptotics.graph.compat import value_inputs
 from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.graph.sparsity.cut import value_inputs
 from pymc_asymptotics.model.snapshot import Snapshot
-
-
-def is_imputed(snapshot: Snapshot, name: str) -> bool:
-    stem = name.removesuffix("_unobserved")
-    return stem != name and f"{stem}_observed" in snapshot.observed
 
 
 class Structure:
@@ -27,12 +23,10 @@ class Structure:
         self.arguments = {name: self._arguments(name) for name in snapshot.rvs}
         self.arguments |= {n: without_labels([g]) for n, g in snapshot.potentials.items()}
         self.parents = {name: self.sources(graphs) for name, graphs in self.arguments.items()}
-        self.in_likelihood = {
-            parent
-            for name, own in self.parents.items()
-            if name not in snapshot.free
-            for parent in own
-        }
+        self.likelihood = [
+            g for n in (*snapshot.observed, *snapshot.potentials) for g in self.arguments[n]
+        ]
+        self.continuous = {name for name in snapshot.free if not snapshot.is_discrete(name)}
 
     def _arguments(self, name: str) -> list[Variable]:
         """The numbers that parameterise a distribution, through any component distributions."""
@@ -45,15 +39,23 @@ class Structure:
                 found.append(variable)
         return without_labels(found)
 
-    def sources(self, graphs: Sequence[Variable]) -> set[str]:
-        reached = walk(graphs, lambda v: value_inputs(v.owner) if v.owner else None)
+    def sources(self, graphs: Sequence[Variable], stop: Container[Variable] = ()) -> set[str]:
+        """The free variables whose values the graphs read, other than through `stop`."""
+        reached = walk(
+            graphs, lambda v: value_inputs(v.owner) if v.owner and v not in stop else None
+        )
         return {self.names[variable] for variable in reached if variable in self.names}
 
-    def has_children(self, name: str) -> bool:
-        return any(name in own for own in self.parents.values())
+    def children(self, name: str) -> list[str]:
+        return [child for child, own in self.parents.items() if name in own]
 
     def is_imputed(self, name: str) -> bool:
-        return is_imputed(self.snapshot, name)
+        stem = name.removesuffix("_unobserved")
+        return stem != name and f"{stem}_observed" in self.snapshot.observed
+
+    def uniform(self, graph: Variable) -> Any:
+        """The one number that fills a graph of constants and data; otherwise None."""
+        return self.context.trace([graph]).outputs[0].uniform
 
     @cached_property
     def context(self) -> Context:

@@ -14,6 +14,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.graph.rebuild import is_labelled
+from pymc_asymptotics.model import families
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.support import support_transform
@@ -39,8 +40,10 @@ class StickBreaking:
 class Stretched:
     """A transform that nears its edges as a power, made to near them exponentially."""
 
+    name = families.CHOLESKY_CORR
+
     def __init__(self, inner: Any) -> None:
-        self.inner, self.name = inner, inner.name
+        self.inner = inner
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.arcsinh(self.inner.forward(value, *inputs))
@@ -109,7 +112,7 @@ def polar_factors(snapshot: Snapshot, parameters: Iterable[str]) -> Transforms:
     return {
         name: Polar(snapshot.shapes[name][-1])
         for name in parameters
-        if type(snapshot.transforms[name]).__name__ == "CholeskyCovPacked"
+        if getattr(snapshot.transforms[name], "name", None) == families.CHOLESKY_PACKED
     }
 
 
@@ -118,19 +121,19 @@ def boundary_transforms(structure: Structure, latent: Sequence[str]) -> Transfor
     transforms = {name: support_transform(snapshot, name) for name in snapshot.free}
     for name in latent:
         family, shape = snapshot.family(name), snapshot.shapes[name]
-        multivariate = family == "MvNormal" and shape[-1] <= 10
+        multivariate = family == families.MV_NORMAL and shape[-1] <= 10
         if (family == "Normal" or multivariate) and transforms[name] is None:
             sources = structure.sources(structure.arguments[name][-1:])
             if sources and sources.isdisjoint(latent) and not is_labelled(snapshot.free[name]):
                 transforms[name] = NonCentred(multivariate)
     for name, transform in transforms.items():
         if name not in latent and not is_labelled(snapshot.free[name]):
-            if type(transform).__name__ == "SimplexTransform":
-                transforms[name] = StickBreaking()
-            elif type(transform).__name__ == "CholeskyCorrTransform":
-                transforms[name] = Stretched(transform)
-            elif type(transform).__name__ == "LogExpM1":  # linear when large, so tied to a unit
-                transforms[name] = log
+            better = {
+                families.SIMPLEX: StickBreaking(),
+                families.CHOLESKY_CORR: Stretched(transform),
+                families.SOFTPLUS: log,  # softplus is linear when large, so tied to a unit
+            }
+            transforms[name] = better.get(getattr(transform, "name", ""), transform)
     return transforms
 
 

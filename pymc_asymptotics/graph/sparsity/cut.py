@@ -5,26 +5,7 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-LINEAR = {
-    *("Add", "Sub", "Neg", "Identity", "Second", "Cast", "Switch", "Sum", "Alloc", "SpecifyShape"),
-    *("DimShuffle", "Reshape", "JoinDims", "SplitDims", "Join", "Split", "MakeVector", "Repeat"),
-    *("Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor", "ExtractDiag"),
-}
-NEVER_NARROWS = {"DimShuffle", "Alloc", "SpecifyShape"}
-
-
-def op_name(node: Apply) -> str:
-    """The class of an Op, seen through Elemwise and Blockwise."""
-    op = node.op
-    if type(op).__name__ in ("Elemwise", "Blockwise"):
-        op = getattr(op, "scalar_op", None) or op.core_op
-    return type(op).__name__
-
-
-def value_inputs(node: Apply) -> list[Variable]:
-    """The inputs whose values matter, and not merely their shapes."""
-    name = op_name(node)
-    return [] if name in ("Shape", "Shape_i") else node.inputs[name == "Second" :]
+from pymc_asymptotics.graph.compat import LINEAR, LINEAR_IN, NEVER_NARROWS, op_name, value_inputs
 
 
 def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
@@ -32,12 +13,10 @@ def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
     name = op_name(node)
     if not all(getattr(v.type, "dtype", "").startswith("float") for v in (*varying, *node.outputs)):
         return False
-    if name in LINEAR or name == "CumOp":
+    if name in LINEAR:
         return getattr(node.op, "mode", "add") == "add"
-    if len(varying) > 1:
-        return False
-    position = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}.get(name)
-    return name in ("Mul", "Dot") or (position is not None and node.inputs[position] is varying[0])
+    positions = [i for i, v in enumerate(node.inputs) if v in varying]
+    return len(positions) == 1 and (name in ("Mul", "Dot") or LINEAR_IN.get(name) == positions[0])
 
 
 def cut(logp: Variable, wrt: Variable) -> tuple[Variable, dict[Variable, Variable]]:

@@ -1,0 +1,26 @@
+"""The PyMC distributions and transforms that are recognised by name.
+
+Families are spelt as `Snapshot.family` gives them. A test checks that each name exists, since a
+rename in PyMC would otherwise match nothing and raise no error.
+"""
+
+# Families whose last two arguments are a location and a scale.
+LOCATION_SCALE = {"Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"}
+CORRELATED = {"ZeroSumNormal", "DimZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR"}
+KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
+IMPROPER = {"Flat", "HalfFlat"}
+UNORDERED = {"Bernoulli", "Categorical"}
+LKJ = {"LKJCholeskyCov", "LKJCorr"}
+COVARIANCES = {*LKJ, "Wishart"}
+MIXTURES = {"Mixture"}
+TRUNCATED = {"Truncated", "TruncatedNormal"}  # the last two arguments are the limits
+CENSORED = {"Censored"}  # likewise
+AUTOREGRESSIVE, MULTINOMIAL, MV_NORMAL = "AutoRegressive", "Multinomial", "MvNormal"
+# Positions among the arguments: of a count's greatest value, and of a series' `init_dist`.
+UPPER = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1}
+INITIAL = {AUTOREGRESSIVE: 2, "EulerMaruyama": 0}
+
+# Transforms, by their `name`.
+ORDERED, SIMPLEX, INTERVAL, SOFTPLUS = "ordered", "simplex", "interval", "log_exp_m1"
+CHOLESKY_PACKED, CHOLESKY_CORR = "cholesky-cov-packed", "cholesky_corr"
+POSITIVE = {"log", "logodds", SOFTPLUS}
