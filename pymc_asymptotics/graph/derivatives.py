@@ -35,14 +35,12 @@ def _require_whole_pullbacks(cost: Variable, wrt: Sequence[Variable]) -> None:
         node = output.owner
         if node is None or len(node.outputs) == 1:
             continue
-        core = getattr(node.op, "core_op", node.op)
         if op_name(node) == "Eigh" and output.index and set(wrt) & set(ancestors([output])):
             raise NoDerivativeError("eigenvectors have none where eigenvalues repeat")
-        if core.__module__.startswith("pytensor."):
+        is_float = getattr(output.type, "dtype", "").startswith("float")
+        if not is_float or getattr(node.op, "core_op", node.op).__module__.startswith("pytensor."):
             continue
-        if not getattr(output.type, "dtype", "").startswith("float"):
-            continue
-        if not set(wrt).intersection(ancestors(node.inputs)):
+        if set(wrt).isdisjoint(ancestors(node.inputs)):
             continue
         cotangents = [
             each.type() if i in (0, output.index) else disconnected_type()

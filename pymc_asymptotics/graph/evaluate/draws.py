@@ -29,10 +29,6 @@ def _categorical(rng: np.random.Generator, p: np.ndarray, size: Any) -> np.ndarr
     return (rng.random((*(size or ()), 1)) >= p.cumsum(-1)[..., :-1]).sum(-1)
 
 
-def _multinomial(rng: np.random.Generator, n: np.ndarray, p: np.ndarray, size: Any) -> np.ndarray:
-    return rng.multinomial(n, p, size)
-
-
 def _half_normal(rng: np.random.Generator, loc: Any, scale: Any, size: Any) -> np.ndarray:
     return loc + np.abs(rng.normal(0, scale, size))
 
@@ -42,7 +38,7 @@ def _half_normal(rng: np.random.Generator, loc: Any, scale: Any, size: Any) -> n
 OWN_GENERATORS: dict[str, Callable[..., np.ndarray]] = {
     "CARRV": _conditional_autoregression,
     "CategoricalRV": _categorical,
-    "MultinomialRV": _multinomial,
+    "MultinomialRV": np.random.Generator.multinomial,
     "HalfNormalRV": _half_normal,
 }
 
@@ -53,10 +49,8 @@ def lower_draw(
     op = node.op
     rank = op.batch_ndim(node)
     ndims = [variable.type.ndim for variable in node.inputs[2:]]
-    written_by_user = not op.rng_fn.__module__.startswith(
-        ("pytensor.", "pymc.")
-    ) or has_custom_generator(op)
-
+    shipped = op.rng_fn.__module__.startswith(("pytensor.", "pymc."))
+    batches = shipped and not has_custom_generator(op)  # a user's generator draws for one point
     draw = OWN_GENERATORS.get(type(op).__name__, op.rng_fn)
 
     def own_size(size: Any, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
@@ -71,7 +65,7 @@ def lower_draw(
         pairs = list(zip(parameters, splits, strict=True))
         batch = np.broadcast_shapes(generators.shape, *(x.shape[:n] for x, n in pairs))
         own, rng = own_size(size, [x.shape[n:] for x, n in pairs]), generators.flat[0]
-        if not written_by_user:
+        if batches:
             return generators, widen(draw(rng, *parameters, (batch + own) or None))
         full = [np.broadcast_to(x, batch + x.shape[n:]) for x, n in pairs]
         draws = [draw(rng, *(x[at] for x in full), own or None) for at in np.ndindex(batch)]
@@ -87,10 +81,8 @@ def lower_draw(
         }
         # A trial draw is the last resort, since the start need not be a point that allows one.
         if lengths.keys() >= set(op.output_sig):
-            shape = (
-                *own_size(example(inputs[1]), shapes),
-                *map(lengths.__getitem__, op.output_sig),
-            )
+            event = [lengths[dim] for dim in op.output_sig]
+            shape = (*own_size(example(inputs[1]), shapes), *event)
         else:
             shape = kernel(*map(example, inputs))[1].shape
     step = Step("draw", kernel, tuple(inputs), nanoseconds=30 * float(np.prod(shape)))

@@ -19,6 +19,7 @@ from pymc_asymptotics.graph.evaluate.tape import (
     Value,
     describe,
     leading,
+    several,
     widen,
     with_leading,
 )
@@ -78,10 +79,6 @@ def _boxed(x: Any) -> np.ndarray:
     return box
 
 
-def _several(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
-
-
 def any_result(call: Kernel, inputs: Sequence[Value], examples: Sequence[Any]) -> tuple[Any, ...]:
     """A result to learn shapes from: at the start or, if that is outside the domain, near it."""
     rng = np.random.default_rng(0)
@@ -96,10 +93,10 @@ def any_result(call: Kernel, inputs: Sequence[Value], examples: Sequence[Any]) -
     point = examples
     for distance in (0.1, -0.1, 2.0, -2.0):
         try:
-            return _several(call(*point))
+            return several(call(*point))
         except DomainError:
             point = [moved(*pair, distance) for pair in zip(inputs, examples, strict=True)]
-    return _several(call(*point))
+    return several(call(*point))
 
 
 def lower_foreign(
@@ -107,7 +104,7 @@ def lower_foreign(
 ) -> Sequence[Value]:
     call = Call(node)
     if all(value.constant for value in inputs):
-        results = _several(call(*(value.data for value in inputs)))
+        results = several(call(*(value.data for value in inputs)))
         return [tape.constant(x[()] if x.dtype == object else x) for x in results]
     step = Step("foreign", call, tuple(inputs), nanoseconds=CALL_NANOSECONDS)
     if not tape.static:
@@ -127,7 +124,7 @@ def lower_foreign(
             for i, array in zip(varying, batched, strict=True):
                 point[i] = array[*at, ...]
             try:
-                found = _several(call(*point))
+                found = several(call(*point))
             except DomainError:
                 found = tuple(np.nan if kind == "f" else 0 for _, kind in kinds)
             for output, x in zip(outputs, found, strict=True):

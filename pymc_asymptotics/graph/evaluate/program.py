@@ -10,6 +10,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.graph.evaluate.compiled import compile_with_numba
+from pymc_asymptotics.graph.evaluate.elementwise import DTYPES
 from pymc_asymptotics.graph.evaluate.foreign import DomainError, any_result
 from pymc_asymptotics.graph.evaluate.schedule import run
 from pymc_asymptotics.graph.evaluate.tape import leading, widen
@@ -128,10 +129,7 @@ class Program:
                 return [np.asarray(x) for x, _ in pairs]
             shaped = [(x, batch + value.shape) for x, value in pairs]
             return [x if x.shape == shape else np.broadcast_to(x, shape) for x, shape in shaped]
-        kinds = {"f": float, "i": int, "b": bool}
-        results: list[np.ndarray] = [
-            np.empty(batch + value.shape, kinds[value.kind]) for value in schedule.outputs
-        ]
+        results: list[Any] = [np.empty(batch + v.shape, DTYPES[v.kind]) for v in schedule.outputs]
         for start in range(0, batch[0], size):
             part, own = slice(start, start + size), slots.copy()
             for i in np.flatnonzero(splits):

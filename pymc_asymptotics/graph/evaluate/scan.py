@@ -15,6 +15,7 @@ from pymc_asymptotics.graph.evaluate.tape import (
     Value,
     describe,
     leading,
+    several,
     widen,
 )
 
@@ -104,9 +105,8 @@ def lower_scan(
         return tape.record(step, node.op, [((), "f")] * len(node.outputs))
     if node.op.info.as_while or not inputs[0].constant:
         raise DynamicShapeError
-    results = loop(*map(example, inputs), once=True)
+    results = several(loop(*map(example, inputs), once=True))
     [body] = loop.bodies.values()
     steps = int(inputs[0].data)
     step.nanoseconds, step.calls = steps * body.nanoseconds, steps * (body.calls + 4)
-    results = results if isinstance(results, tuple) else (results,)
     return tape.record(step, node.op, [describe(widen(result)) for result in results])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.graph.evaluate.special import masked_product, masked_quotient
-from pymc_asymptotics.graph.evaluate.tape import Kernel, Step, Tape, Value
+from pymc_asymptotics.graph.evaluate.tape import Kernel, Step, Tape, Value, several
 
 type Instruction = tuple[Kernel, list[int], Any, list[int]]
 MASKED: dict[str, Kernel] = {"Mul": masked_product, "TrueDiv": masked_quotient}
@@ -98,16 +98,13 @@ class Schedule:
                 result = MASKED[step.name](*operands)
                 if not np.isnan(result[bad]).all():
                     found.add(step)
-            known.update(
-                zip(step.outputs, result if isinstance(result, tuple) else [result], strict=True)
-            )
+            known.update(zip(step.outputs, several(result), strict=True))
         new, self.masked = found != self.masked, frozenset(found)
         return new
 
 
 def _has_nan(result: Any) -> bool:
-    arrays = map(np.asarray, result if isinstance(result, tuple) else [result])
-    return any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays)
+    return any(x.dtype.kind == "f" and np.isnan(x).any() for x in map(np.asarray, several(result)))
 
 
 def _masked_kernel(step: Step) -> Kernel:

@@ -91,6 +91,11 @@ def describe(data: Any) -> tuple[Shape, str]:
     return (data.shape, data.dtype.kind) if isinstance(data, np.ndarray) else ((), "O")
 
 
+def several(result: Any) -> tuple[Any, ...]:
+    """A kernel's results as a tuple, which a kernel with one result does not return."""
+    return result if isinstance(result, tuple) else (result,)
+
+
 def leading(array: Any, ndim: int) -> Shape:
     """The batch axes of an array whose own rank is `ndim`."""
     return array.shape[: array.ndim - ndim]
@@ -131,19 +136,17 @@ class Tape:
         key = step.name, key, step.inputs
         if key in self._seen:
             return self._seen[key]
-        if all(value.constant for value in step.inputs):
-            step.outputs = tuple(self.constant(data) for data in self._try_out(step))
+        constant = all(value.constant for value in step.inputs)
+        if constant or not results:
+            trial = several(step.kernel(*(value.stand_in() for value in step.inputs)))
+            results = [describe(widen(data)) for data in trial]
+        if constant:
+            step.outputs = tuple(map(self.constant, trial))
         else:
-            results = results or [describe(widen(data)) for data in self._try_out(step)]
             step.outputs = tuple(Value(shape, kind, step=step) for shape, kind in results)
             self.steps.append(step)
         self._seen[key] = step.outputs
         return step.outputs
-
-    @staticmethod
-    def _try_out(step: Step) -> tuple[Any, ...]:
-        result = step.kernel(*(value.stand_in() for value in step.inputs))
-        return result if isinstance(result, tuple) else (result,)
 
     def broadcast(self, value: Value, shape: Shape) -> Value:
         if value.shape == shape:

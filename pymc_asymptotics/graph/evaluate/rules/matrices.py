@@ -50,9 +50,8 @@ def sparse_dot(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Any
 def _cholesky(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
     [a] = inputs
     kernel, cost = partial(dense.cholesky, lower=op.lower), a.size * (3 + 0.01 * a.shape[-1])
-    return tape.record(
-        Step("cholesky", kernel, (a,), "blocks", [(-2, -1)], cost), op, [(a.shape, "f")]
-    )
+    step = Step("cholesky", kernel, (a,), "blocks", [(-2, -1)], cost)
+    return tape.record(step, op, [(a.shape, "f")])
 
 
 @rule("SolveTriangular", "CholeskySolve")
