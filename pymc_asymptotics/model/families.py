@@ -6,7 +6,7 @@ rename in PyMC would otherwise match nothing and raise no error.
 
 # Families whose last two arguments are a location and a scale.
 LOCATION_SCALE = {"Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"}
-CORRELATED = {"ZeroSumNormal", "DimZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR"}
+CORRELATED = {"ZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR"}
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 IMPROPER = {"Flat", "HalfFlat"}
 UNORDERED = {"Bernoulli", "Categorical"}

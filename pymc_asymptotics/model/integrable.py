@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from pymc_asymptotics.model.families import KINKED, LOCATION_SCALE
+import pytensor.tensor as pt
+
+from pymc_asymptotics.graph.rebuild import is_labelled
+from pymc_asymptotics.model.families import INTERVAL, KINKED, LOCATION_SCALE, POSITIVE
 from pymc_asymptotics.model.latents import Effect
 from pymc_asymptotics.model.structure import Structure
-from pymc_asymptotics.model.support import is_positive
 
 FEWEST_LOCAL_SCALES = 3  # one or two variances are variance components, however they are stored
 
@@ -30,7 +32,7 @@ def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
                 return f"the density of {owner!r} has a kink, where curvature means nothing"
         for scale in _local_scales(Effect(structure, name)):
             # A latent on the whole line, such as a log-volatility, keeps its scales away from zero.
-            if scale not in latent or is_positive(structure, scale):
+            if scale not in latent or _is_positive(structure, scale):
                 return f"each element of {name!r} has its own scale in {scale!r}, as in a horseshoe"
     return None
 
@@ -43,4 +45,15 @@ def _local_scales(effect: Effect) -> list[str]:
         return []
     first = -1 if snapshot.family(effect.name) in LOCATION_SCALE else 0
     spread = structure.sources(structure.arguments[effect.name][first:])
-    return sorted((local & spread).union(*(effect.scales(node, local) for node in effect.products)))
+    return sorted((local & spread).union(*(effect.scales(node, local) for node in effect.path)))
+
+
+def _is_positive(structure: Structure, name: str) -> bool:
+    """Whether the variable's support has no negative values, whatever its family."""
+    transform = structure.snapshot.support_transform(name)
+    if (kind := getattr(transform, "name", None)) != INTERVAL:
+        return kind in POSITIVE
+    if is_labelled(structure.snapshot.free[name]):
+        return bool((transform.lower.data >= 0).all())
+    lower, _ = transform.args_fn(*structure.snapshot.arguments(name))
+    return lower is not None and bool(structure.uniform(pt.ge(lower, 0)))

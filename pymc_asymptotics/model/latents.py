@@ -46,13 +46,13 @@ class Effect:
         return path
 
     @cached_property
-    def products(self) -> list[Apply]:
-        return [node for node, factors in self.path.items() if factors]
+    def multipliers(self) -> set[str]:
+        return self.structure.sources([v for factors in self.path.values() for v in factors])
 
     @cached_property
     def read_directly(self) -> set[str]:
         """What the likelihood depends on, other than through a product with this variable."""
-        beside = {node.outputs[0] for node in self.products}
+        beside = {node.outputs[0] for node, factors in self.path.items() if factors}
         return self.structure.sources(self.structure.likelihood, beside)
 
     @cached_property
@@ -143,9 +143,7 @@ def choose_latents(structure: Structure) -> list[str]:
                 summed[sums or name].append(name)
             elif _is_scores(effect):
                 chosen.add(name)
-    chosen.update(
-        name for names in siblings.values() if len(names) >= FEWEST_SIBLINGS for name in names
-    )
+    chosen.update(*(names for names in siblings.values() if len(names) >= FEWEST_SIBLINGS))
     # In a * (ability - difficulty) the scale is learnt from the longer vector.
     chosen.update(max(names, key=snapshot.size) for names in summed.values())
     return [name for name in snapshot.free if name in chosen]
@@ -182,11 +180,9 @@ def _learned_from(effect: Effect) -> set[str]:
 def _prior(effect: Effect, potential: str) -> list[Variable]:
     """A potential's graph, unless it sets the variable against a longer array of data."""
     sources, graphs = effect.structure.sources, effect.structure.arguments[potential]
-    nodes = [n for n in toposort(graphs) if op_name(n) in ("Add", "Sub", "Mul")]
-    data = [
-        v for n in nodes if effect.name in sources(n.inputs) for v in n.inputs if not sources([v])
-    ]
-    values = effect.structure.context.trace(data).outputs
+    nodes = (n for n in toposort(graphs) if op_name(n) in ("Add", "Sub", "Mul"))
+    operands = (v for n in nodes if effect.name in sources(n.inputs) for v in n.inputs)
+    values = effect.structure.context.trace([v for v in operands if not sources([v])]).outputs
     return [] if any(v.size > effect.size and v.uniform is None for v in values) else graphs
 
 
@@ -194,27 +190,24 @@ def _is_zero_centred(effect: Effect) -> bool:
     structure, family = effect.structure, effect.snapshot.family(effect.name)
     if family in families.LOCATION_SCALE:
         return structure.uniform(structure.arguments[effect.name][-2]) == 0
-    return family in families.CORRELATED or (family == "Flat" and bool(_own_priors(effect)))
-
-
-def _own_priors(effect: Effect) -> set[str]:
-    return {n for n in effect.snapshot.potentials if effect.structure.parents[n] == {effect.name}}
+    has_prior = {effect.name} in (structure.parents[n] for n in effect.snapshot.potentials)
+    return family in families.CORRELATED or (family == "Flat" and has_prior)
 
 
 def _scaled_sums(effect: Effect) -> frozenset[Apply] | None:
     """None unless every path meets a learned scale; else the last sum on the way to one, if any."""
-    structure, priors = effect.structure, _own_priors(effect)
-    if not effect.products:
+    structure = effect.structure
+    priors = {n for n in effect.snapshot.potentials if structure.parents[n] == {effect.name}}
+    if not effect.multipliers:
         return None
     ends = [g for n, graphs in structure.arguments.items() if n not in priors for g in graphs]
-    raw, scales, sums = {effect.value}, set(), []
+    raw, sums = {effect.value}, []
     for node in toposort(ends) if priors else structure.nodes:
         if raw.isdisjoint(value_inputs(node)):
             continue
         if node not in effect.path:
             return None
-        if found := effect.scales(node, effect.smaller):
-            scales |= found
+        if effect.scales(node, effect.smaller):
             continue
         if op_name(node) in ("Add", "Sub"):
             sums.append(node)
@@ -222,10 +215,8 @@ def _scaled_sums(effect: Effect) -> frozenset[Apply] | None:
             if not all(structure.sources([v]) for v in others):
                 return None  # inside a potential, (y - mu) / sigma is no random effect
         raw.update(node.outputs)
-    if raw.intersection(ends) or not scales:
-        return None
-    multipliers = structure.sources([v for factors in effect.path.values() for v in factors])
-    return None if effect.is_conjugate(multipliers) else frozenset(sums[-1:])
+    unscaled = raw.intersection(ends) or effect.is_conjugate(effect.multipliers)
+    return None if unscaled else frozenset(sums[-1:])
 
 
 def _is_scores(effect: Effect) -> bool:
@@ -235,16 +226,13 @@ def _is_scores(effect: Effect) -> bool:
     if snapshot.family(name) != "Normal" or not responses:
         return False
     each = sum(map(snapshot.size, responses)) / effect.size
-    loadings = structure.sources([v for factors in effect.path.values() for v in factors])
+    loadings = effect.multipliers
     # One loading may be fixed, to set the factor's sign.
     found = loadings <= effect.smaller and 0 < sum(map(snapshot.size, loadings)) >= each - 1
-    if not found and effect.size >= FEWEST_PERSONS:
+    if not found and effect.size >= FEWEST_PERSONS and not effect.is_coefficients:
         beside = effect.smaller & set().union(*(structure.parents[child] for child in responses))
         items = (Effect(structure, n) for n in beside if 1 < snapshot.size(n) >= each)
         found = any(not item.is_coefficients for item in items)
     with_data = any(op_name(node) == "Dot" and not by for node, by in effect.path.items())
-    standard = (
-        structure.uniform(v) == x
-        for v, x in zip(structure.arguments[name][-2:], (0, 1), strict=True)
-    )
-    return found and not with_data and all(standard)
+    moments = map(structure.uniform, structure.arguments[name][-2:])
+    return found and not with_data and list(moments) == [0, 1]

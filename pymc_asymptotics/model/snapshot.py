@@ -16,7 +16,7 @@ from pytensor.tensor.random.type import RandomType, random_generator_type
 from pytensor.xtensor.basic import xtensor_from_tensor
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.graph.compat import op_name
+from pymc_asymptotics.graph.compat import default_transform, op_name
 from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.evaluate.program import Program, evaluate
 from pymc_asymptotics.graph.gaussian import normal_log_density
@@ -103,10 +103,7 @@ class Snapshot:
         return total
 
     def _read_observations(self) -> dict[str, np.ndarray]:
-        graphs = {name: self.value_variables[name] for name in self.observed}
-        for name, graph in graphs.items():
-            if generators([graph]):
-                raise _random_density(name)
+        graphs = _not_random({name: self.value_variables[name] for name in self.observed})
         values = evaluate(without_labels(list(graphs.values())), self.data)
         return dict(zip(graphs, map(np.asarray, values), strict=True))
 
@@ -122,12 +119,11 @@ class Snapshot:
         copies = [v for v in ancestors(graphs) if id(getattr(v, "container", None)) in originals]
         graphs = rebuild(graphs, {copy: originals[id(copy.container)] for copy in copies})
         for index, (name, rv) in enumerate(self.free.items()):
-            if self.family(name) == "TruncatedNormal" and self._initial_values.get(rv) is None:
+            default = self._initial_values.get(rv) is None and not is_labelled(rv)
+            if default and self.family(name) == "TruncatedNormal":
                 starts = dict(zip(self.free.values(), graphs, strict=True))
-                if not is_labelled(rv):
-                    arguments = rebuild(rv.owner.inputs[-4:], starts)
-                    better = _one_sided_start(graphs[index], *arguments)
-                    graphs = rebuild(graphs, {graphs[index]: better})
+                better = _one_sided_start(graphs[index], *rebuild(rv.owner.inputs[-4:], starts))
+                graphs = rebuild(graphs, {graphs[index]: better})
         values = self.sampler({}, graphs)(stream(np.random.default_rng(0)))
         return dict(zip(self.free, values, strict=True))
 
@@ -150,6 +146,10 @@ class Snapshot:
         op = self.rvs[name].owner.op
         return type(getattr(op, "core_op", op)).__name__.removesuffix("RV").lstrip("_")
 
+    def support_transform(self, name: str) -> Any:
+        """The variable's transform; its distribution's default if the user switched that off."""
+        return self.transforms[name] or default_transform(self.free[name])
+
     def size(self, name: str) -> int:
         return int(np.prod(self.shapes[name]))
 
@@ -167,10 +167,7 @@ class Snapshot:
                 f"PyMC cannot derive this model's log-density ({error}). "
                 "If it has a CustomDist, give that a `logp`."
             ) from error
-        terms = {name: found[self._typed[rv]] for name, rv in self.rvs.items()}
-        for name, term in terms.items():
-            if generators([term]):
-                raise _random_density(name)
+        terms = _not_random({name: found[self._typed[rv]] for name, rv in self.rvs.items()})
         for name, rv in self.rvs.items():
             if self.family(name) == MV_NORMAL and rv.type.ndim == 1 and not is_labelled(rv):
                 mean, covariance = self.arguments(name)[-2:]
@@ -182,10 +179,7 @@ class Snapshot:
     @cached_property
     def potentials(self) -> dict[str, Variable]:
         graphs = self.in_values(list(self._potentials.values()))
-        for name, graph in zip(self._potentials, graphs, strict=True):
-            if generators([graph]):
-                raise _random_density(name)
-        return dict(zip(self._potentials, graphs, strict=True))
+        return _not_random(dict(zip(self._potentials, graphs, strict=True)))
 
     @cached_property
     def deterministics(self) -> dict[str, Variable]:
@@ -233,9 +227,13 @@ def _one_sided_start(
     return start.type.filter_variable(better)
 
 
-def _random_density(name: str) -> ModelError:
-    return ModelError(
-        f"The log-density of {name!r} is random, so it has no fixed maximum. With Minibatch or "
-        "Simulator, use the full data and a distribution with a log-density. With `scan`, pass "
-        "model variables in `non_sequences`, or the loop draws copies of its own."
-    )
+def _not_random(graphs: dict[str, Variable]) -> dict[str, Variable]:
+    for name, graph in graphs.items():
+        if generators([graph]):
+            raise ModelError(
+                f"The log-density of {name!r} is random, so it has no fixed maximum. With "
+                "Minibatch or Simulator, use the full data and a distribution with a log-density. "
+                "With `scan`, pass model variables in `non_sequences`, or the loop draws copies of "
+                "its own."
+            )
+    return graphs

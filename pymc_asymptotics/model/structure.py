@@ -23,9 +23,8 @@ class Structure:
         self.arguments = {name: self._arguments(name) for name in snapshot.rvs}
         self.arguments |= {n: without_labels([g]) for n, g in snapshot.potentials.items()}
         self.parents = {name: self.sources(graphs) for name, graphs in self.arguments.items()}
-        self.likelihood = [
-            g for n in (*snapshot.observed, *snapshot.potentials) for g in self.arguments[n]
-        ]
+        terms = [*snapshot.observed, *snapshot.potentials]
+        self.likelihood = [graph for name in terms for graph in self.arguments[name]]
         self.continuous = {name for name in snapshot.free if not snapshot.is_discrete(name)}
 
     def _arguments(self, name: str) -> list[Variable]:
@@ -41,9 +40,7 @@ class Structure:
 
     def sources(self, graphs: Sequence[Variable], stop: Container[Variable] = ()) -> set[str]:
         """The free variables whose values the graphs read, other than through `stop`."""
-        reached = walk(
-            graphs, lambda v: value_inputs(v.owner) if v.owner and v not in stop else None
-        )
+        reached = walk(graphs, lambda v: () if v in stop or not v.owner else value_inputs(v.owner))
         return {self.names[variable] for variable in reached if variable in self.names}
 
     def children(self, name: str) -> list[str]:

@@ -17,9 +17,10 @@ from pymc_asymptotics.graph.rebuild import is_labelled
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.structure import Structure
-from pymc_asymptotics.model.support import support_transform
 
 type Transforms = dict[str, Any]
+
+LONGEST_NON_CENTRED = 10  # a dense factor in the transform costs the square of this for each row
 
 
 class StickBreaking:
@@ -105,7 +106,7 @@ class Polar:
 
 
 def posterior_transforms(snapshot: Snapshot, latent: Sequence[str]) -> Transforms:
-    return snapshot.transforms | {name: support_transform(snapshot, name) for name in latent}
+    return snapshot.transforms | {name: snapshot.support_transform(name) for name in latent}
 
 
 def polar_factors(snapshot: Snapshot, parameters: Iterable[str]) -> Transforms:
@@ -118,10 +119,10 @@ def polar_factors(snapshot: Snapshot, parameters: Iterable[str]) -> Transforms:
 
 def boundary_transforms(structure: Structure, latent: Sequence[str]) -> Transforms:
     snapshot = structure.snapshot
-    transforms = {name: support_transform(snapshot, name) for name in snapshot.free}
+    transforms = {name: snapshot.support_transform(name) for name in snapshot.free}
     for name in latent:
         family, shape = snapshot.family(name), snapshot.shapes[name]
-        multivariate = family == families.MV_NORMAL and shape[-1] <= 10
+        multivariate = family == families.MV_NORMAL and shape[-1] <= LONGEST_NON_CENTRED
         if (family == "Normal" or multivariate) and transforms[name] is None:
             sources = structure.sources(structure.arguments[name][-1:])
             if sources and sources.isdisjoint(latent) and not is_labelled(snapshot.free[name]):

@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -28,10 +29,7 @@ def named(x):
     return pm.Deterministic(f"d{len(pm.modelcontext(None).deterministics)}", x)
 
 
-TIMES = {
-    "plain": operator.mul,
-    "named": lambda a, b: named(named(a) * named(b)),
-}
+TIMES = {"plain": operator.mul, "named": lambda a, b: named(named(a) * named(b))}
 
 
 def products(times):
@@ -75,7 +73,9 @@ def test_a_scale_is_found_anywhere_in_a_product(product):
 @pytest.mark.parametrize("product", SPELLINGS)
 def test_a_product_without_a_scale_has_no_latents(product):
     def mean(g, x):
-        return product(Normal("z", shape=6)[g], 1 / (HalfNormal("k") + x**2), pt.exp(Normal("b") * x))
+        return product(
+            Normal("z", shape=6)[g], 1 / (HalfNormal("k") + x**2), pt.exp(Normal("b") * x)
+        )
 
     assert reading(mean) == ((), False)
 
@@ -169,7 +169,8 @@ def test_a_conjugate_prior_leaves_coefficients_as_parameters(centred):
 
 
 @pytest.mark.parametrize(
-    "divided", [lambda x, b, s: x @ b / s, lambda x, b, s: x @ (b / s), lambda x, b, s: 1 / s * (x @ b)]
+    "divided",
+    [lambda x, b, s: x @ b / s, lambda x, b, s: x @ (b / s), lambda x, b, s: 1 / s * (x @ b)],
 )
 def test_a_divided_predictor_has_no_latents(divided):
     def mean(g, x):
@@ -205,3 +206,29 @@ def test_standard_normal_scores_are_latent(name, long, sd, latent):
         mean = SCORES[name](f[person] if long else f[:, None], lambda x: x[item] if long else x)
         Normal("y", mean, HalfNormal("s"), observed=y.ravel() if long else y)
     assert pma.wrap(model).latent == latent
+
+
+@pytest.mark.parametrize("effect", [pmd.Normal, pmd.ZeroSumNormal])
+@pytest.mark.parametrize("local", [False, True])
+def test_named_dimensions_are_read_alike(effect, local):
+    y = pmd.as_xtensor(np.zeros((6, ROWS)), dims=("group", "row"))
+    with pm.Model(coords={"group": range(6), "row": range(ROWS)}) as model:
+        core = {"core_dims": "group"} if effect is pmd.ZeroSumNormal else {}
+        mean = effect("z", dims="group", **core) * pmd.HalfNormal("tau")
+        if local:
+            mean = mean * pmd.TruncatedNormal("l", 0, pmd.HalfNormal("top"), lower=0, dims="group")
+        pmd.Normal("y", mean, pmd.HalfNormal("s"), observed=y)
+    wrapped = pma.wrap(model)
+    assert wrapped.latent == (("z", "l") if local else ("z",))
+    assert (obstacle(wrapped.structure, wrapped.latent) is not None) == local
+
+
+@pytest.mark.parametrize("predictor", [operator.matmul, lambda x, b: (x * b).sum(1)])
+def test_many_coefficients_are_not_scores(predictor):
+    def mean(g, x):
+        return (
+            predictor(np.cos(np.outer(x, range(40))), Normal("b", shape=40))
+            + Normal("a", shape=9)[g]
+        )
+
+    assert reading(mean, groups=9) == ((), False)
