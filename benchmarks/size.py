@@ -16,6 +16,7 @@ from scipy.special import expit
 
 import pymc_asymptotics as pma
 from benchmarks.harness import print_header, print_row
+from pymc_asymptotics.fitting.search import search
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
 from pymc_asymptotics.inference.hypotheses.testing import NullTest
@@ -80,7 +81,7 @@ class Replica(NullTest):
 
     def __init__(self, question: NullTest, y: np.ndarray) -> None:
         problem = question.read.problem.observing({"y": y})
-        self.with_estimate = question.read.on(problem, problem.optimum()), []
+        self.with_estimate = question.read.on(problem, search(problem).optimum), []
         self.without_estimate = question.read.on(problem, None), []
 
 

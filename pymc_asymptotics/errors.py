@@ -33,6 +33,14 @@ class NoMaximumError(AsymptoticsError):
         self.findings = tuple(findings)
 
 
+class NotApplicableError(Exception):
+    """A check's question does not arise for this model, or another finding has answered it."""
+
+
+class NotRunError(AsymptoticsError):
+    """A check's question arises, but what would answer it could not be computed."""
+
+
 class AsymptoticsWarning(UserWarning):
     """Base of every warning that this package gives."""
 
@@ -58,3 +66,10 @@ def warn(message: object) -> None:
     warnings.warn(
         str(message), AsymptoticsWarning, skip_file_prefixes=(package, contextlib.__file__)
     )
+
+
+def warn_of(findings: Iterable[Finding]) -> None:
+    """Warn of all but the notes."""
+    for finding in findings:
+        if finding.severity != "note":
+            warn(finding)

@@ -170,4 +170,4 @@ def test_private_names_of_other_libraries_are_used_in_one_module():
                 names = [*node.module.split("."), *(alias.name for alias in node.names)]
                 if any(name.startswith("_") for name in names):
                     users.add(path.relative_to(package).as_posix())
-    assert users == {"graph/private.py"}
+    assert users == {"graph/compat.py"}

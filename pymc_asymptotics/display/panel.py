@@ -1,6 +1,7 @@
 """What a result shows, apart from how it is drawn."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +15,15 @@ Status = Literal["ok", "caution", "problem"]
 
 
 def status_of(findings: tuple[Finding, ...]) -> Status:
-    return "caution" if any(not finding.evidence.get("expected") for finding in findings) else "ok"
+    return "caution" if any(finding.severity != "note" for finding in findings) else "ok"
+
+
+def check_facts(checks: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The names of the checks, by how they ended."""
+    statuses = [
+        s for s in ("failed", "not run", "passed", "not applicable") if s in checks.values()
+    ]
+    return [(s.capitalize(), ", ".join(k for k in checks if checks[k] == s)) for s in statuses]
 
 
 @dataclass(frozen=True)

@@ -1,121 +1,119 @@
-"""Estimates and delta-method standard errors of everything a model names."""
+"""The delta method: from a maximum to any quantity's estimate and standard error."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from pymc_asymptotics.fitting.estimability import estimability, limit_of
-from pymc_asymptotics.fitting.missing import omitted_sampler
+from pymc_asymptotics.fitting.latent_variance import latent_variance, pieces
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.derivatives import NoDerivativeError
-from pymc_asymptotics.graph.sparsity.curvature import SparseJacobian, TooDenseError
-from pymc_asymptotics.numerics.linalg.elimination import Elimination, TooMuchFillError
+from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.numerics.optimize.classify import Optimum
-from pymc_asymptotics.objectives.marginal.conditional import Mode
+from pymc_asymptotics.objectives.constrained.equations import Equations
 from pymc_asymptotics.objectives.outputs import Outputs
 
-SLOPES_AT_ONCE = 2**22
-MOST_SLOPES = 2e9  # beyond this, a variance over the latents is estimated from random directions
-RANDOM_DIRECTIONS = 2000
+
+@dataclass(frozen=True)
+class Estimate:
+    """A vector of quantities at an optimum, for parameters with covariance `root @ root.T`.
+
+    `at(x)` is their value, and `slopes(directions)` their derivatives at the optimum.
+    """
+
+    problem: Problem
+    optimum: Optimum
+    at: Batched
+    slopes: Batched
+    root: np.ndarray
+    latent_variance: np.ndarray | float = 0.0
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return limit_at(self.at, self.optimum.x, self.optimum.boundary)
+
+    @cached_property
+    def jacobian(self) -> np.ndarray:
+        """Along the columns of `root`; zero for an element that only rounding moves."""
+        slopes = self.slopes(self.root.T)
+        return np.where(np.linalg.norm(slopes, axis=0) < 1e-14 * np.abs(self._centre), 0.0, slopes)
+
+    @cached_property
+    def se(self) -> np.ndarray:
+        """NaN for an element that is on a boundary or a kink, or is not identified."""
+        se = np.sqrt(self._size(self.root.T) ** 2 + self.latent_variance)
+        return np.where(self.on_boundary | self.not_identified | self.on_kink, np.nan, se)
+
+    @cached_property
+    def on_boundary(self) -> np.ndarray:
+        if not (optimum := self.optimum).boundary.any():
+            return np.zeros(self._centre.shape, bool)
+        inside = self.at(np.where(optimum.boundary, self.problem.space.neutral, optimum.x))
+        moved = np.abs(inside - self._centre)
+        far = moved > np.maximum(1e3 * self._unit_size(optimum.root), 1e-9 * np.abs(self._centre))
+        return far | np.isinf(self.value)
+
+    @cached_property
+    def not_identified(self) -> np.ndarray:
+        if not (optimum := self.optimum).flat.size:
+            return np.zeros(self._centre.shape, bool)
+        noise = (1e-5 if self.problem.objective.exact else 1e-3) * self._unit_size(optimum.root)
+        return (
+            self._unit_size(optimum.flat) > noise + 1e-10 * np.abs(self._centre)
+        ) & ~self.on_boundary
+
+    @cached_property
+    def on_kink(self) -> np.ndarray:
+        return self._size(np.eye(len(self.optimum.x))[self.optimum.kink]) > 0
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return self.at(self.optimum.x)
+
+    def _size(self, directions: np.ndarray) -> np.ndarray:
+        squares = np.zeros(self._centre.shape)
+        for piece in pieces(len(directions), len(squares)):
+            squares += np.square(self.slopes(directions[piece])).sum(0)
+        return np.sqrt(squares)
+
+    def _unit_size(self, basis: np.ndarray) -> np.ndarray:
+        return self._size(basis.T / np.linalg.norm(basis.T * self.optimum.scale, axis=1)[:, None])
 
 
-def _pieces(count: int, height: int) -> Iterable[slice]:
-    step = max(SLOPES_AT_ONCE // max(height, 1), 1)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+def delta(
+    problem: Problem,
+    optimum: Optimum,
+    estimand: Outputs | Equations | None = None,
+    root: np.ndarray | None = None,
+) -> Estimate:
+    """By default of the parameters on the natural scale, with the observed information.
+
+    Latents that the estimand reads are at their conditional mode, which moves with the parameters.
+    """
+    estimand, root = estimand or problem.naturals, optimum.root if root is None else root
+    if isinstance(estimand, Equations):
+        jacobian = estimand.jacobian(optimum.x)
+        return Estimate(problem, optimum, estimand.values, lambda ways: ways @ jacobian.T, root)
+    latents, shifts, variance = [], [], np.zeros(())
+    if len(estimand.wrt) > 1:
+        mode = problem.marginal.mode(optimum.x)
+        latents, shifts = [mode.u[0]], [problem.marginal.conditional.sensitivity(mode)]
+        variance = latent_variance(problem, estimand, mode)
+
+    def slopes(ways: np.ndarray) -> np.ndarray:
+        return estimand.slopes((optimum.x, *latents), ways, *(ways @ each for each in shifts))
+
+    return Estimate(problem, optimum, lambda x: estimand.flat(x, *latents), slopes, root, variance)
 
 
-def estimates_and_errors(
-    problem: Problem, optimum: Optimum, root: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For the elements of `problem.quantities`; `root @ root.T` is the parameters' covariance."""
-    quantities, latents, sensitivity = problem.quantities, [], []
-    if problem.density.latents:
-        mode = problem.objective.mode(optimum.x)
-        latents, sensitivity = [mode.u[0]], [problem.objective.conditional.sensitivity(mode)]
-
-    def value(x: np.ndarray) -> np.ndarray:
-        return quantities.flat(x, *latents)
-
-    def slopes(directions: np.ndarray) -> np.ndarray:
-        return quantities.slopes(
-            (optimum.x, *latents), directions, *(directions @ each for each in sensitivity)
-        )
-
-    estimate = limit_of(value, optimum)
-    variance = np.zeros(len(estimate))
-    for piece in _pieces(root.shape[1], len(estimate)):
-        variance += np.square(slopes(root.T[piece])).sum(0)
-    if latents:
-        variance += _conditional_variance(problem, mode)
-    if omitted := problem.density.omitted:
-        drawn = omitted_sampler(problem)(
-            np.tile(optimum.x, (1000, 1)), latents, np.random.default_rng(0)
-        )
-        names = [
-            n
-            for n, s in quantities.shapes.items()
-            if any(n in (o, o.removesuffix("_unobserved")) for o in omitted)
-        ]
-        predicted = problem.joint_outputs(
-            {n: problem.density.quantities[n] for n in names}, omitted
-        )
-        for name, x in predicted(*drawn, optimum.x, *latents).items():
-            estimate[quantities.spans[name]] = x.mean(0).ravel()
-            variance[quantities.spans[name]] += x.var(0).ravel()
-    for name in problem.state:
-        variance[quantities.spans[name]] = np.nan
-    return estimate, np.where(
-        estimability(problem, optimum, value, slopes).any, np.nan, np.sqrt(variance)
-    )
+def limit_at(function: Batched, x: np.ndarray, boundary: np.ndarray) -> np.ndarray:
+    """A function's value with the boundary coordinates at infinity, or as near as is defined."""
+    result = function(x)
+    for distance in (300, 800) if boundary.any() else ():
+        further = function(x + distance * boundary)
+        result = np.where(np.isnan(further), result, further)
+    return result
 
 
-def _conditional_variance(problem: Problem, mode: Mode) -> np.ndarray:
-    """What the latents' own uncertainty adds, with the parameters held."""
-    density, quantities = problem.density, problem.quantities
-    size, height = density.latent_size, sum(int(np.prod(s)) for s in quantities.shapes.values())
-    if size <= 300 and size * height < 2e6:
-        return _by_directions(quantities, mode)
-    variance = np.zeros(height)
-    with np.errstate(all="ignore"):
-        inverse = mode.factor.inverse()[0]
-        for name, graph in density.quantities.items():
-            if name in density.latents and density.transforms[name] is None:
-                variance[quantities.spans[name]] = inverse[density.latents[name].span]
-            elif name not in density.parameters and name not in problem.state:
-                try:
-                    own = _by_selected_inverse(problem, graph, mode)
-                except TooDenseError, TooMuchFillError, NoDerivativeError:
-                    own = _by_directions(problem.joint_outputs({name: graph}), mode)
-                variance[quantities.spans[name]] = own
-    return variance
-
-
-def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
-    size, height = mode.u.shape[1], sum(int(np.prod(shape)) for shape in outputs.shapes.values())
-    exact, rng = size * (size + height) < MOST_SLOPES, np.random.default_rng(0)
-    variance, point = np.zeros(height), (mode.theta[0], mode.u[0])
-    for piece in _pieces(size if exact else RANDOM_DIRECTIONS, size + height):
-        count = piece.stop - piece.start
-        z = (
-            np.eye(count, size, piece.start)
-            if exact
-            else rng.standard_normal((count, size)) / RANDOM_DIRECTIONS**0.5
-        )
-        variance += np.square(outputs.slopes(point, 0 * point[0], mode.factor.spread(z))).sum(0)
-    return variance
-
-
-def _by_selected_inverse(problem: Problem, graph: object, mode: Mode) -> np.ndarray:
-    """diag(J H^-1 J') needs H^-1 only where J'J has entries."""
-    size, own = problem.density.latent_size, problem.objective.conditional.gram
-    jacobian = SparseJacobian(problem.context(), [graph], problem.density.u)
-    if not jacobian.probes.count:
-        return np.zeros(jacobian.height)
-    if len(jacobian.full) > 500:
-        raise TooDenseError
-    gram = jacobian.gram(np.arange(jacobian.height), np.arange(jacobian.height))
-    plan = Elimination(np.append(gram.rows, own.rows), np.append(gram.columns, own.columns), size)
-    # An entry in both patterns is listed twice, and the later value, the real one, is kept.
-    inverse = plan.factor(np.append(np.zeros(len(gram.rows)), mode.curvature[0])).inverse()
-    side = jacobian.at(mode.theta[0], mode.u[0])
-    return gram.pull_middle(inverse[plan.entry_slot[: len(gram.rows)]], side, gram.pairs(side))
+def variables_of(problem: Problem, elements: np.ndarray) -> tuple[str, ...]:
+    """The parameters that have any of the marked natural elements."""
+    return tuple(name for name, span in problem.naturals.spans.items() if elements[span].any())

@@ -23,3 +23,16 @@ def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
     return lambda theta, latents, rng: program(
         *problem.state.values(), theta, *latents, stream(rng, len(theta))
     )
+
+
+def predicted_moments(problem: Problem, x: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The mean and variance, at the parameters `x`, of what has been left out."""
+    density = problem.density
+    if not density.omitted:
+        return {}
+    latents = [problem.marginal.mode(x).u[0]] if density.latents else []
+    drawn = omitted_sampler(problem)(np.tile(x, (1000, 1)), latents, np.random.default_rng(0))
+    names = {*density.omitted, *(name.removesuffix("_unobserved") for name in density.omitted)}
+    graphs = {name: graph for name, graph in density.quantities.items() if name in names}
+    values = problem.joint_outputs(graphs, density.omitted)(*drawn, x, *latents)
+    return {name: (y.mean(0).ravel(), y.var(0).ravel()) for name, y in values.items()}

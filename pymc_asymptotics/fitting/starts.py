@@ -1,20 +1,17 @@
 """Where ascents begin."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import blame_terms
 from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Objective
-from pymc_asymptotics.numerics.optimize.classify import Optimum
-
-SCAN_SECONDS = 0.005
 
 
 def natural_start(snapshot: Snapshot, initvals: Mapping[Any, Any] | None) -> dict[str, np.ndarray]:
@@ -40,11 +37,9 @@ def natural_start(snapshot: Snapshot, initvals: Mapping[Any, Any] | None) -> dic
     return natural
 
 
-def given_start(density: Density, *initvals: Mapping[Any, Any] | None) -> np.ndarray:
-    """The model's start, overridden by each dict of natural values in turn."""
-    natural: dict[str, np.ndarray] = {}
-    for each in initvals:
-        natural |= natural_start(density.snapshot, each)
+def given_start(density: Density, initvals: Mapping[Any, Any] | None) -> np.ndarray:
+    """The model's start, overridden by any natural values."""
+    natural = natural_start(density.snapshot, initvals)
     x = density.unconstrain(natural)[0]
     if outside := [name for name in density.owners(~np.isfinite(x)) if name in natural]:
         raise OptionError(
@@ -68,7 +63,7 @@ def feasible_start(
     if usable(x):
         return x
     rng = np.random.default_rng(0)
-    count = int(np.clip(0.2 / (objective.cost.value + 1e-9), 8, 200))
+    count = afford(0.2, objective.cost.value, 8, 200)
     unit = np.where(density.logarithmic, 1.0, np.maximum(np.abs(x), 1.0))
     for spread in (0.1, 1, 3, 10, 100, 1e4):
         reach = np.where(density.logarithmic, min(spread, 3 + np.log(spread)), spread) * unit
@@ -83,22 +78,11 @@ def feasible_start(
     return None
 
 
-def scattered(
-    start: np.ndarray, width: np.ndarray, logarithmic: np.ndarray, objective: Objective
-) -> Iterator[np.ndarray]:
-    """Starts at growing distances, by turns relative to the start's size and to the prior's."""
-    rng = np.random.default_rng(0)
-    count = int(np.clip(0.1 / (objective.cost.hessian + objective.cost.call), 2, 12))
-    for attempt in range(count):
-        noise = rng.standard_normal((20, len(start))) * (0.3 + 0.15 * attempt)
-        relative = (attempt % 2 == 0) & ~logarithmic & (start != 0)
-        points = np.where(relative, start * np.exp(2 * noise), start + width * noise)
-        yield points[objective.values(points).argmax()]
-
-
-def mode_seeds(density: Density, optimum: Optimum, width: np.ndarray, count: int) -> np.ndarray:
+def mode_seeds(
+    density: Density, width: np.ndarray, mode: np.ndarray, root: np.ndarray, count: int
+) -> np.ndarray:
     """Likely places for other modes: mirror images and relabellings, then the prior's bulk."""
-    rng, signed, mode = np.random.default_rng(0), ~density.logarithmic, optimum.x
+    rng, signed = np.random.default_rng(0), ~density.logarithmic
     seeds = [np.where(signed, -mode, mode), 2 * density.start - mode]
     for flip in (1, -1):
         swapped = mode.copy()
@@ -116,30 +100,11 @@ def mode_seeds(density: Density, optimum: Optimum, width: np.ndarray, count: int
     noise = rng.standard_normal((count, len(mode))) * rng.choice([0.3, 1, 1.5], (count, 1))
     random = density.start + noise * np.maximum(width, signed * np.abs(mode - density.start))
     far = (
-        rng.standard_normal(random[2::3].shape)
-        @ optimum.root.T
+        rng.standard_normal((count // 3, root.shape[1]))
         * rng.choice([5, 15, 40], (count // 3, 1))
+        @ root.T
     )
     random[2::3] = mode + np.where(signed, far, np.clip(far, -3, 3))
     seeds = list(np.array(seeds)[np.sort(np.unique(seeds, axis=0, return_index=True)[1])])
     mixed = [x for pair in zip(seeds, random, strict=False) for x in pair]
-    return np.array([*mixed, *random[len(seeds) :]])
-
-
-def higher_point(
-    objective: Objective, optimum: Optimum, start: np.ndarray, width: Callable[[], np.ndarray]
-) -> np.ndarray | None:
-    """The best point above the peak, with one coordinate or all moved across the prior, if cheap.
-
-    A frequency or a threshold has a narrow true maximum among many shallow ones.
-    """
-    size = len(optimum.x)
-    count = min(int(SCAN_SECONDS / (objective.cost.value * max(size, 1))), 1000)
-    if optimum.outcome != "maximum" or count < 50 or not 0 < size <= 30:
-        return None
-    places = start + np.multiply.outer(ndtri((np.arange(count) + 0.5) / count), 1.3 * width())
-    points = np.where(np.eye(size, dtype=bool), places[:, None], optimum.x).reshape(-1, size)
-    anywhere = np.random.default_rng(0).permuted(places, axis=0)
-    points = np.vstack([points, anywhere])
-    values = objective.values(points)
-    return points[values.argmax()] if values.max() > optimum.value + 1e-3 else None
+    return np.array([*mixed, *random[len(seeds) :]])[:count]

@@ -15,8 +15,9 @@ from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.discrete import best_state
-from pymc_asymptotics.fitting.problem import Maximum, NotIntegrableError, Problem
+from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
+from pymc_asymptotics.fitting.search import Solution
+from pymc_asymptotics.fitting.solve import solve, state_modes
 from pymc_asymptotics.fitting.starts import natural_start
 from pymc_asymptotics.graph.evaluate.program import Backend
 from pymc_asymptotics.model.density import Density, Target
@@ -49,13 +50,15 @@ class Wrapped(Displayed):
         snapshot: Snapshot,
         *,
         latent: Any = "auto",
+        integration: str = "auto",
         prior_potentials: Any = None,
         bounds: Mapping[Any, Any] | None = None,
         initvals: Mapping[Any, Any] | None = None,
         backend: Backend = "auto",
     ) -> None:
         options.one_of("backend", backend, ["auto", "numpy", "numba"])
-        self.snapshot, self.backend = snapshot, backend
+        options.one_of("integration", integration, ["auto", "laplace", "quadrature"])
+        self.snapshot, self.backend, self.integration = snapshot, backend, integration
         self.initvals = None if initvals is None else natural_start(snapshot, initvals)
         self.structure = Structure(snapshot)
         if prior_potentials is not None:
@@ -88,6 +91,7 @@ class Wrapped(Displayed):
         """The arguments that read another snapshot in the same way."""
         return {
             "latent": self.latent,
+            "integration": self.integration,
             "prior_potentials": self.potentials.declared,
             "bounds": self.bounds,
             "initvals": self.initvals,
@@ -130,7 +134,13 @@ class Wrapped(Displayed):
         return self.kept(
             ("density", same or target),
             lambda: Density(
-                snapshot, transforms, self.latent, self._omitted, self.potentials, self.backend
+                snapshot,
+                self.structure,
+                transforms,
+                self.latent,
+                self._omitted,
+                self.potentials,
+                self.backend,
             ),
         )
 
@@ -138,8 +148,9 @@ class Wrapped(Displayed):
         _ = self.states  # too many are refused before any graph is built
         if reason := obstacle(self.structure, [n for n in self.latent if n not in self._omitted]):
             raise NotIntegrableError(self.latent, reason)
+        choices = {"initvals": self.initvals, "integration": self.integration}
         return self.kept(
-            ("problem", target), lambda: Problem(self.density(target), target, self.initvals)
+            ("problem", target), lambda: Problem.of(self.density(target), target, **choices)
         )
 
     def changed(self, **changes: Any) -> Wrapped:
@@ -160,18 +171,31 @@ class Wrapped(Displayed):
         observed = any(map(self.snapshot.size, self.snapshot.observed))
         return observed or bool(self.potentials.likelihood)
 
-    def maximum(
-        self,
-        target: Target,
-        initvals: Mapping[str, Any] | None = None,
-        assuming_likelihood: bool = False,
-    ) -> Maximum:
-        """The fit that estimates and tests share; the one from the default start is kept."""
-        checked = target == "likelihood" and not assuming_likelihood
-        problem = self.likelihood() if checked else self.problem(target)
+    def solution(
+        self, target: Target, initvals: Mapping[str, Any] | None = None, starts: int | None = None
+    ) -> Solution:
+        """The fit that estimates, tests and `diagnose` share; the default one is kept."""
+        starts = starts if starts is None else options.count("starts", starts)
+        find = partial(solve, self.started(target, initvals), self.states, None, starts)
+        return self.kept(("solution", target), find) if initvals is starts is None else find()
 
-        find = partial(best_state, problem, self.states, initvals)
-        return find() if initvals is not None else self.kept(("maximum", target), find)
+    def modes(
+        self, target: Target, initvals: Mapping[str, Any] | None, within: float
+    ) -> list[Solution]:
+        """A posterior's modes at each leading state, before the integral's error is removed."""
+        find = partial(state_modes, self.started(target, initvals), self.states, within)
+        return (
+            find()
+            if initvals is not None
+            else self.kept(("modes", target, bool(self.states) and within), find)
+        )
+
+    def started(self, target: Target, initvals: Mapping[str, Any] | None) -> Problem:
+        """The problem with a call's own starting values over those given to `wrap`."""
+        if initvals is None:
+            return self.problem(target)
+        initvals = (self.initvals or {}) | natural_start(self.snapshot, initvals)
+        return replace(self.problem(target), initvals=initvals)
 
     def likelihood(self) -> Problem:
         """The likelihood's problem, once it is clear what the likelihood is."""
@@ -182,6 +206,10 @@ class Wrapped(Displayed):
                 "distribution, or use `find_map` or `laplace` for the prior."
             )
         return self.problem("likelihood")
+
+    def mle(self, initvals: Mapping[str, Any] | None = None, starts: int | None = None) -> Solution:
+        """The likelihood's solution, on the same condition."""
+        return self.solution(self.likelihood().target, initvals, starts)
 
     def sampling_model(self) -> AbstractContextManager[Any]:
         """The PyMC model with the snapshot's data, for the length of a `with` block."""
@@ -217,6 +245,7 @@ def wrap(
     model: Any = None,
     *,
     latent: Any = "auto",
+    integration: str = "auto",
     prior_potentials: Sequence[str] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
     initvals: Mapping[str, Any] | None = None,
@@ -231,6 +260,9 @@ def wrap(
     latent : "auto" or list of str
         The variables to integrate out. ``"auto"`` takes random effects and imputed data, and
         ``[]`` gives joint modes.
+    integration : {"auto", "laplace", "quadrature"}
+        ``"auto"`` keeps Laplace's method unless its error would move an estimate by 0.25 se, and
+        then uses quadrature for every independent block of up to three latents.
     prior_potentials : list of str, optional
         The potentials that are part of the prior; the others are then likelihood.
     bounds : dict, optional
@@ -246,7 +278,7 @@ def wrap(
     """
     optional = {"prior_potentials": prior_potentials, "bounds": bounds, "initvals": initvals}
     changes: dict[str, Any] = {name: x for name, x in optional.items() if x is not None}
-    for name, x in {"latent": latent, "backend": backend}.items():
+    for name, x in {"latent": latent, "integration": integration, "backend": backend}.items():
         if not (isinstance(x, str) and x == "auto"):
             changes[name] = x
     if not isinstance(model, Wrapped):

@@ -21,6 +21,12 @@ LINEAR = {
 LINEAR_IN = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}  # which input
 MULTIPLYING = {"Mul", "Dot", "Einsum", "Scan", *LINEAR_IN}
 POWERS = {"Reciprocal": -1, "Sqrt": 0.5, "Sqr": 2}
+OSCILLATING = {"Sin", "Cos", "Tan", "Mod", "LT", "LE", "GT", "GE", "Floor", "Sign"}
+# The inverse links, and what leaves a predictor's form as it is.
+LINKS = {("affine", "Exp"): "exp", ("exp", "Log"): "affine", ("erfc", "Mul"): "cdf"}
+LINKS |= {("affine", "Erfc"): "erfc", ("affine", "Sigmoid"): "cdf", ("affine", "Softmax"): "cdf"}
+KEEPS = {"cdf": {*NEVER_NARROWS, "Subtensor", "AdvancedSubtensor", "Reshape"}}
+KEEPS["exp"] = {*KEEPS["cdf"], "Mul", "TrueDiv", *POWERS}
 
 
 def op_name(node: Apply) -> str:

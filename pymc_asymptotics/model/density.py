@@ -1,7 +1,7 @@
 """A model's log-density terms as graphs of two flat vectors: parameters and latents."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,12 +15,16 @@ from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.evaluate.program import Backend, Program
 from pymc_asymptotics.graph.evaluate.tape import leading
 from pymc_asymptotics.graph.rebuild import is_labelled, rebuild, stabilise, without_labels
+from pymc_asymptotics.model import families
+from pymc_asymptotics.model.concavity import search_kinds
 from pymc_asymptotics.model.potentials import PotentialRoles
 from pymc_asymptotics.model.snapshot import Snapshot, typed_like
+from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.transforms import Transforms
 
 # "posterior" is the density on the natural scale; "unconstrained" adds the Jacobian.
 type Target = Literal["likelihood", "posterior", "unconstrained"]
+type Terms = Mapping[tuple[str, str], Variable]
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def total(terms: Iterable[Variable]) -> Variable:
 
 
 class Density:
-    """The graphs of one snapshot in one chart.
+    """The graphs of one snapshot in one set of coordinates.
 
     Discrete variables stay as their placeholders. `omitted` variables integrate to one on their
     own, and are left out of the density.
@@ -58,6 +62,7 @@ class Density:
     def __init__(
         self,
         snapshot: Snapshot,
+        structure: Structure,
         transforms: Transforms,
         latent: Sequence[str],
         omitted: Sequence[str],
@@ -65,7 +70,8 @@ class Density:
         backend: Backend,
     ) -> None:
         self.snapshot, self.transforms, self.backend = snapshot, transforms, backend
-        self.potentials, self.omitted = potentials, tuple(omitted)
+        self.structure, self.potentials, self.omitted = structure, potentials, tuple(omitted)
+        self.cache: dict[Hashable, Any] = {}  # what the problems on it have traced and can share
         kept = [name for name in snapshot.free if name not in omitted]
         self.discrete = [name for name in kept if snapshot.is_discrete(name)]
         self.summed = [name for name in self.discrete if name in latent]
@@ -210,7 +216,7 @@ class Density:
 
     @cached_property
     def logarithmic(self) -> np.ndarray:
-        """The coordinates that reach an edge of the natural range at infinity."""
+        """The coordinates that reach a boundary of the natural range at infinity."""
         flags = np.zeros(self.size, bool)
         for name, block in self.parameters.items():
             if self.transforms[name] is None or self.circular[block.span].all():
@@ -223,9 +229,17 @@ class Density:
             low, middle, high = x.reshape(3, len(own), -1)
             bend = np.abs(low + high - 2 * middle).max(-1, initial=0)
             flags[own] = bend > 1e-6 * np.abs(high - low).max(-1, initial=0)
-            if type(self.transforms[name]).__name__ == "LogExpM1":  # far from its edge it is linear
+            if getattr(self.transforms[name], "name", "") == families.SOFTPLUS:  # linear when large
                 flags[own] = self.start[own] < 20
         return flags
+
+    def search_kinds(self, priors: bool) -> np.ndarray:
+        """What each coordinate may hide from an ascent."""
+        if (key := ("kinds", priors)) not in self.cache:
+            kinds = search_kinds(self.structure, [*self.latents], priors)
+            own = [np.full(math.prod(b.shape), kinds[n]) for n, b in self.parameters.items()]
+            self.cache[key] = np.concatenate([np.zeros(0, int), *own])
+        return self.cache[key]
 
     def owners(self, coordinates: np.ndarray) -> tuple[str, ...]:
         """The parameters that have any of the marked coordinates."""

@@ -4,9 +4,19 @@ Families are spelt as `Snapshot.family` gives them. A test checks that each name
 rename in PyMC would otherwise match nothing and raise no error.
 """
 
+from typing import Any
+
 # Families whose last two arguments are a location and a scale.
 LOCATION_SCALE = {"Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"}
 CORRELATED = {"ZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR"}
+# The position of the argument in which a density is log-concave, and the links that keep it so.
+LOG_CONCAVE: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("Normal", "LogNormal", "MvNormal", "Logistic", "Gumbel"), (-2, "affine")),
+    **dict.fromkeys(("Bernoulli", "Binomial", "Geometric", "NegBinomial"), (-1, "affine", "cdf")),
+    **dict.fromkeys(("Poisson", "Gamma", "Exponential", "WeibullBeta"), (-1, "affine", "exp")),
+    **dict.fromkeys(("Categorical", "Multinomial"), (-1, "affine", "cdf")),
+}
+CONCAVE_PRIORS = {"Normal", "MvNormal", "Logistic", "Laplace", "Flat", *CORRELATED}
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 IMPROPER = {"Flat", "HalfFlat"}
 UNORDERED = {"Bernoulli", "Categorical"}
@@ -14,7 +24,7 @@ LKJ = {"LKJCholeskyCov", "LKJCorr"}
 COVARIANCES = {*LKJ, "Wishart"}
 MIXTURES = {"Mixture"}
 TRUNCATED = {"Truncated", "TruncatedNormal"}  # the last two arguments are the limits
-CENSORED = {"Censored"}  # likewise
+CENSORED = {"Censored", "DimCensored"}  # likewise
 AUTOREGRESSIVE, MULTINOMIAL, MV_NORMAL = "AutoRegressive", "Multinomial", "MvNormal"
 # Positions among the arguments: of a count's greatest value, and of a series' `init_dist`.
 UPPER = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1}

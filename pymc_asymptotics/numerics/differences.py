@@ -1,14 +1,30 @@
-"""Derivatives by central differences, with steps set by the function's own width."""
+"""Derivatives by finite differences, with steps set by the function's own width."""
 
 import numpy as np
 
 from pymc_asymptotics.numerics.objective import Batched
 
 
-def along(function: Batched, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The change in `function` for each row of `steps`, at one point."""
-    ahead, behind = function(x + np.array([steps, -steps]))
-    return (ahead - behind) / 2
+def along(
+    function: Batched,
+    x: np.ndarray,
+    directions: np.ndarray,
+    step: float = 1.0,
+    centre: np.ndarray | None = None,
+) -> np.ndarray:
+    """The derivative along each of `directions`, whose batch broadcasts against that of `x`.
+
+    Given the value at `x` as `centre`, the difference is one-sided.
+    """
+    if centre is not None:
+        return (function(x + step * directions) - centre) / step
+    return (function(x + step * directions) - function(x - step * directions)) / (2 * step)
+
+
+def gradient_from_values(function: Batched, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The derivative in each coordinate, along a last axis, for a batch of points."""
+    offsets = np.diag(steps).reshape(len(steps), *[1] * (x.ndim - 1), len(steps))
+    return np.moveaxis(along(function, x, offsets), 0, -1) / steps
 
 
 def widths(
@@ -21,7 +37,7 @@ def widths(
     for _ in range(16):
         steps = np.eye(len(x))[todo] * width
         sides = values(x + np.array([steps, -steps])) - centre
-        # Beside a cliff, only the side that has mass can be measured.
+        # Beside the end of the support, only the side that has mass can be measured.
         bend = np.abs(np.where(np.isinf(sides).any(0), sides.max(0), sides.mean(0)))
         factor = np.where(np.isfinite(bend), np.sqrt(drop / np.maximum(bend, 1e-300)), 0)
         factor = np.clip(factor, 0.03, 30)
@@ -50,5 +66,6 @@ def hessian_from_gradients(
     """Differences along whitened directions keep even the smallest eigenvalues accurate."""
     longest = np.where(logarithmic, 3.0, 1e6 * np.maximum(np.abs(x), 1))
     steps = step * whitening(near, longest)
-    hessian = np.linalg.solve(steps, along(gradients, x, steps))
+    ahead, behind = gradients(x + np.array([steps, -steps]))  # as one call, which may be costly
+    hessian = np.linalg.solve(steps, (ahead - behind) / 2)
     return (hessian + hessian.T) / 2

@@ -1,12 +1,23 @@
-"""Mixtures of chi-square distributions, which tests on a boundary follow."""
+"""Null distributions: chi-squares, and the mixtures of them that hold on a boundary."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.special import chdtrc
 
 NEGLIGIBLE = 1e-6  # a statistic below this is the point mass at zero
 PROJECTIONS = 20_000
+
+
+class NullDistribution(Protocol):
+    """What a statistic is compared with. As a string, it is its name in words."""
+
+    @property
+    def mean(self) -> float: ...
+
+    def sf(self, statistic: float) -> float:
+        """The probability of a statistic at least as large."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +31,11 @@ class ChiBarSquare:
     def degrees(self) -> np.ndarray:
         return np.arange(self.df - len(self.weights) + 1, self.df + 1)
 
-    def tail(self, statistic: float) -> float:
-        """The probability of a statistic at least as large."""
+    @property
+    def mean(self) -> float:
+        return float(np.array(self.weights) @ self.degrees)
+
+    def sf(self, statistic: float) -> float:
         if statistic < NEGLIGIBLE:
             return 1.0
         positive = self.degrees > 0

@@ -1,23 +1,13 @@
 """The one protocol that fitting, approximation and testing share, and slices of it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Cost:
-    """Estimated from the graph, never timed, so seeded results do not depend on the machine."""
-
-    value: float  # seconds for each point of a batch
-    call: float  # seconds for each call
-    hessian: float
-
-    @property
-    def gradient(self) -> float:
-        return 3 * self.value
+from pymc_asymptotics.numerics.budget import Cost
 
 
 class Differentiable(Protocol):
@@ -35,45 +25,82 @@ class Differentiable(Protocol):
         """Values and gradients."""
 
 
-class Objective(Differentiable, Protocol):
-    """A function to be maximised."""
+class Objective(Differentiable):
+    """A function to be maximised. Its `with_` methods give copies, and leave it as it is."""
 
-    @property
-    def exact(self) -> bool:
-        """Whether the Hessian is good to rounding, and not a difference quotient."""
+    exact = False  # whether the Hessian is good to rounding, and not a difference quotient
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         """At one point. `near` is a Hessian from close by, which sets the scale of differences."""
+        raise NotImplementedError
+
+    def with_data(self, *data: np.ndarray) -> Self:
+        """On other data, which may have batch axes of their own."""
+        return self._with(data=data)
+
+    def with_tolerance(self, tolerance: float) -> Self:
+        """With any inner problem solved to this Newton decrement."""
+        return self
+
+    def warm_started(self, x: np.ndarray | None = None) -> Self:
+        """With inner problems started from their solution at `x`, or else at the last point."""
+        return self
+
+    def _with(self, **changes: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+
+class Derived(Objective):
+    """An objective made from another, to which it passes on data, tolerances and warm starts."""
+
+    parent: Objective
+
+    @property
+    def cost(self) -> Cost:
+        return self.parent.cost
+
+    def over(self, parent: Objective) -> Self:
+        """The same thing made from another objective."""
+        return self._with(parent=parent)
+
+    def with_data(self, *data: np.ndarray) -> Self:
+        return self.over(self.parent.with_data(*data))
+
+    def with_tolerance(self, tolerance: float) -> Self:
+        return self.over(self.parent.with_tolerance(tolerance))
+
+    def warm_started(self, x: np.ndarray | None = None) -> Self:
+        return self.over(self.parent.warm_started(x if x is None else self.lift(x)))
+
+    def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        return self.parent.hessian(x, near)
+
+    def lift(self, x: np.ndarray) -> np.ndarray:
+        """The parent's coordinates of a point."""
+        return x
 
 
 def defined(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, -np.inf)
 
 
-class Slice:
+class Slice(Derived):
     """An objective on the points `origin + basis @ z`."""
 
     def __init__(self, parent: Objective, origin: np.ndarray, basis: np.ndarray) -> None:
-        self.parent, self.origin, self.basis = parent, origin, basis
-        self.size = basis.shape[1]
+        self.parent, self.origin, self.basis, self.size = parent, origin, basis, basis.shape[1]
         self._near: np.ndarray | None = None
 
     @property
-    def cost(self) -> Cost:
-        return self.parent.cost
-
-    @property
-    def exact(self) -> bool:
+    def exact(self) -> bool:  # type: ignore[override]
         return self.parent.exact
 
     @classmethod
     def holding(cls, parent: Objective, x: np.ndarray, held: np.ndarray) -> Slice:
         """The coordinates that are not `held`, unchanged."""
         return cls(parent, np.where(held, x, 0.0), np.eye(len(x))[:, ~held])
-
-    def over(self, parent: Objective) -> Slice:
-        """The same points of another objective."""
-        return Slice(parent, self.origin, self.basis)
 
     def lift(self, z: np.ndarray) -> np.ndarray:
         return self.origin + z @ self.basis.T
@@ -94,13 +121,25 @@ class Slice:
 
 @dataclass(frozen=True)
 class Space:
-    """What the optimiser knows of the coordinates. `neutral` is a point far from every edge."""
+    """What the optimiser knows of the coordinates. `neutral` is far from every boundary."""
 
     logarithmic: np.ndarray
     neutral: np.ndarray
+    circular: np.ndarray
 
     def only(self, kept: np.ndarray) -> Space:
-        return Space(self.logarithmic[kept], self.neutral[kept])
+        return Space(self.logarithmic[kept], self.neutral[kept], self.circular[kept])
+
+    def beside(self, centre: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """With any angles on the same turn as those of `centre`."""
+        return x - self.circular * 2 * np.pi * np.round((x - centre) / (2 * np.pi))
+
+    def drawn_in(self, x: np.ndarray, depth: float = 3.0) -> np.ndarray:
+        """With coordinates that are as good as on a boundary moved to `depth` from neutral."""
+        away = x - self.neutral
+        return np.where(
+            self.logarithmic & (np.abs(away) > 8), self.neutral + depth * np.sign(away), x
+        )
 
 
 type Batched = Callable[[np.ndarray], np.ndarray]

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
@@ -51,16 +51,24 @@ class _Limit:
                 library.set_num_threads(1 if self.callers and not self.lifted else count)
             # A full collection walks all that PyMC has imported, which takes half as long as a fit.
             young, middle, old = self.collection
-            gc.set_threshold(young, middle, old * (3 if self.callers else 1))
+            gc.set_threshold(young, middle, old * (3 if self.callers and not self.lifted else 1))
 
 
 _LIMIT = _Limit()
+_ERRORS: ContextVar[Any] = ContextVar("errors", default=None)  # the user's NumPy error state
 
 
 @contextmanager
 def numerical_work() -> Iterator[None]:
     """For the length of a public call: one BLAS thread, fewer collections, no float warnings."""
-    with _LIMIT.changed(1, 0), np.errstate(all="ignore"):
+    with _LIMIT.changed(1, 0), _ERRORS.set(_ERRORS.get() or np.geterr()), np.errstate(all="ignore"):
+        yield
+
+
+@contextmanager
+def users_settings() -> Iterator[None]:
+    """Lifts `numerical_work` while a function that the user wrote runs."""
+    with _LIMIT.changed(0, 1), np.errstate(**_ERRORS.get() or {}):
         yield
 
 

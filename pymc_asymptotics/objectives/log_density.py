@@ -1,6 +1,5 @@
 """A log-density of the parameters alone, with exact derivatives wherever its Ops have them."""
 
-import copy
 from functools import cached_property
 from typing import Self
 
@@ -11,8 +10,13 @@ from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
-from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
-from pymc_asymptotics.numerics.objective import Cost, defined
+from pymc_asymptotics.numerics.budget import Cost
+from pymc_asymptotics.numerics.differences import (
+    gradient_from_values,
+    hessian_from_gradients,
+    widths,
+)
+from pymc_asymptotics.numerics.objective import Objective, defined
 from pymc_asymptotics.objectives.hessians import CutHessian, ProbedHessian
 
 WORTH_CUTTING = 0.004  # seconds a Hessian, beyond which analysing the graph pays
@@ -59,7 +63,7 @@ class Programs:
             return None
 
 
-class LogDensity:
+class LogDensity(Objective):
     """The objective. `data` are the values of the context's inputs that precede the parameters."""
 
     def __init__(self, context: Context, logp: Variable, wrt: Variable, logarithmic: np.ndarray):
@@ -69,24 +73,14 @@ class LogDensity:
         self._width: np.ndarray | None = None
         self._last: tuple[object, bytes, list[np.ndarray]] = None, b"", []
 
-    def with_data(self, *data: np.ndarray) -> Self:
-        """The same graph on other data, which may have batch axes of their own."""
-        other = copy.copy(self)
-        other.data = data
-        return other
-
-    def tracking(self) -> Self:
-        """Like `anchored` and `rough`, this only matters where there is an inner problem."""
-        return self
-
-    def anchored(self, x: np.ndarray) -> Self:
-        return self
-
-    def rough(self) -> Self:
-        return self
+    def in_context(self, context: Context) -> Self:
+        """Traced again with other constants, but not differentiated again."""
+        programs = Programs(context, self.programs.logp, self.programs.wrt)
+        programs.slope = self.programs.slope
+        return self._with(programs=programs, data=(), _last=(None, b"", []))
 
     @property
-    def exact(self) -> bool:
+    def exact(self) -> bool:  # type: ignore[override]
         return self.programs.hessian is not None
 
     @property
@@ -110,10 +104,7 @@ class LogDensity:
         if self._width is None:
             original = self.with_data(*tuple(self.programs.context.examples.values())[:-1])
             self._width = widths(original.values, x.reshape(-1, self.size)[0], 0.5)
-        step = 1e-4 * self._width
-        offsets = np.diag(step).reshape(self.size, *[1] * (x.ndim - 1), self.size)
-        change = np.moveaxis(self.values(x + offsets) - self.values(x - offsets), 0, -1)
-        return self.values(x), change / (2 * step)
+        return self.values(x), gradient_from_values(self.values, x, 1e-4 * self._width)
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         if (exact := self.programs.hessian) is not None:

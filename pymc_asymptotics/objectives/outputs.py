@@ -10,6 +10,8 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.derivatives import NoDerivativeError, directional, flatten
 from pymc_asymptotics.graph.evaluate.program import Program
+from pymc_asymptotics.graph.evaluate.tape import with_leading
+from pymc_asymptotics.numerics.differences import along
 
 DIFFERENCE_STEP = 1e-3  # of a direction, which callers make about one standard error long
 
@@ -72,8 +74,10 @@ class Outputs:
         if self._tangent is not None:
             return self._tangent(*arguments, *directions)[1]
         data, points = arguments[: -len(self.wrt)], arguments[-len(self.wrt) :]
-        ahead, behind = (
-            self.flat(*data, *(x + h * d for x, d in zip(points, directions, strict=True)))
-            for h in (DIFFERENCE_STEP, -DIFFERENCE_STEP)
-        )
-        return (ahead - behind) / (2 * DIFFERENCE_STEP)
+        ends = np.cumsum([x.shape[-1] for x in points])[:-1]
+        x, ways = _joined(points), _joined(directions)
+        return along(lambda x: self.flat(*data, *np.split(x, ends, -1)), x, ways, DIFFERENCE_STEP)
+
+
+def _joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+    return np.concatenate(with_leading(parts, [1] * len(parts)), -1)

@@ -2,19 +2,15 @@
 
 import numpy as np
 
-from pymc_asymptotics.numerics.objective import Cost, Objective
+from pymc_asymptotics.numerics.objective import Derived, Objective
 
 
-class OneTurn:
+class OneTurn(Derived):
     """Zero more than half a turn from `centre`, so that its mass and its modes count once."""
 
     def __init__(self, parent: Objective, angles: np.ndarray, centre: np.ndarray) -> None:
         self.parent, self.angles, self.centre = parent, angles, centre
-        self.size, self.exact, self.hessian = parent.size, parent.exact, parent.hessian
-
-    @property
-    def cost(self) -> Cost:
-        return self.parent.cost
+        self.size, self.exact = parent.size, parent.exact
 
     def _inside(self, x: np.ndarray) -> np.ndarray:
         return (np.abs(x - self.centre)[..., self.angles] <= np.pi).all(-1)

@@ -2,43 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.differences import hessian_from_gradients, widths
-from pymc_asymptotics.numerics.objective import Cost
+from pymc_asymptotics.numerics.objective import Derived, Objective
 
 
-class Summed:
+class Summed(Derived):
     """`parent` takes the discrete variables as its data; `states` lists all their joint values."""
 
-    exact = False
-
-    def __init__(self, parent: Any, states: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, parent: Objective, states: Sequence[np.ndarray], logarithmic: np.ndarray
+    ) -> None:
         self.parent, self.states, self.size = parent, states, parent.size
+        self.logarithmic = logarithmic
 
     @property
     def cost(self) -> Cost:
         each, count = self.parent.cost, len(self.states[0])
         return replace(each, value=count * each.value, hessian=6 * self.size * count * each.value)
 
-    @property
-    def conditional(self) -> Any:
-        return self.parent.conditional
-
-    def mode(self, x: np.ndarray) -> Any:
-        """Of any continuous latents, at the parent's own state."""
-        return self.parent.mode(x)
-
-    def tracking(self) -> Summed:
-        return self
-
-    def anchored(self, x: np.ndarray) -> Summed:
-        return self
-
-    def _at_every_state(self, x: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _at_every_state(self, x: np.ndarray) -> tuple[Objective, np.ndarray]:
         points = np.broadcast_to(x[..., None, :], (*x.shape[:-1], len(self.states[0]), self.size))
         return self.parent.with_data(*self.states), points
 
@@ -57,5 +44,6 @@ class Summed:
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         near = -np.diag(widths(self.values, x, 0.5) ** -2.0) if near is None else near
-        logarithmic = self.parent.logarithmic
-        return hessian_from_gradients(lambda x: self.gradients(x)[1], x, near, logarithmic, 1e-4)
+        return hessian_from_gradients(
+            lambda x: self.gradients(x)[1], x, near, self.logarithmic, 1e-4
+        )

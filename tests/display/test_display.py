@@ -134,7 +134,20 @@ def test_backticks_become_code():
 
 def test_a_fit_of_thousands_of_variables_prints_quickly():
     values = xr.Dataset({f"v{i}": 1.0 for i in range(3000)})
-    fit = Fit(values, values, xr.DataArray(), 0, tuple(values), (), (), "likelihood", "", "")
+    fit = Fit(
+        values,
+        values,
+        xr.DataArray(),
+        0,
+        tuple(values),
+        (),
+        (),
+        {},
+        pd.DataFrame(),
+        "likelihood",
+        "",
+        "",
+    )
     start = process_time()
     assert "20 of 3,000 rows" in str(fit) and process_time() - start < 1
 

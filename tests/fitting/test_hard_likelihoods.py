@@ -94,7 +94,7 @@ def test_abilities_that_are_not_integrated_out_are_named_with_the_remedy():
     rng = np.random.default_rng(5)
     y = rng.random((200, 10)) < special.expit(rng.normal(size=(200, 1)) - np.linspace(-1, 1, 10))
     with pm.Model():
-        gaps = pm.Normal("ability", shape=(200, 1)) - pm.Normal("difficulty", shape=10)
+        gaps = pm.Normal("ability", 0, 1.5, shape=(200, 1)) - pm.Normal("difficulty", shape=10)
         pm.Bernoulli("y", logit_p=gaps, observed=y)
         with pytest.warns(pma.AsymptoticsWarning, match=r"latent=\['ability'\]"):
             pma.find_map()

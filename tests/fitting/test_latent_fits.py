@@ -8,8 +8,8 @@ from pymc import HalfNormal, Normal
 from scipy import optimize, special, stats
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.fitting import integration
 from pymc_asymptotics.inference.approximation import latent_draws
+from pymc_asymptotics.objectives.marginal import quadrature
 
 pytestmark = [
     pytest.mark.filterwarnings("error::pymc_asymptotics.AsymptoticsWarning"),
@@ -144,7 +144,7 @@ def test_quadrature_removes_the_bias_of_binary_pairs():
 
 
 def test_error_is_reported_where_quadrature_cannot_remove_it(monkeypatch):
-    monkeypatch.setattr(integration, "NODES", {})
+    monkeypatch.setattr(quadrature, "NODES", {})
     with pytest.warns(pma.AsymptoticsWarning, match="only roughly"):
         [finding] = pma.find_mle(binary_pairs(400)[0]).findings
     assert finding.kind == "integration_error"
@@ -158,9 +158,9 @@ def assert_moments(draws, values, weights, tolerance=0.08):
     assert float(draws.std()) == pytest.approx(sd, rel=tolerance)
 
 
-@pytest.mark.parametrize("nodes", [integration.NODES, {}], ids=["quadrature", "sampled remainder"])
+@pytest.mark.parametrize("nodes", [quadrature.NODES, {}], ids=["quadrature", "sampled remainder"])
 def test_posterior_is_corrected_for_the_integral(monkeypatch, nodes):
-    monkeypatch.setattr(integration, "NODES", nodes)
+    monkeypatch.setattr(quadrature, "NODES", nodes)
     model, log_likelihood = binary_pairs(80)
     shift, tau = np.meshgrid(np.arange(-1, 3.5, 0.1), np.arange(0.05, 7, 0.1))
     density = log_likelihood(shift, tau) + stats.norm(0, 3).logpdf([shift, tau]).sum(0) + np.log(2)

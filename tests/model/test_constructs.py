@@ -635,7 +635,7 @@ def test_the_estimate_maximises_scipys_likelihood(name):
     estimate = {key: fit.estimate[key].values for key in fit.parameters}
     assert fit.logp == approx(np.sum(likelihood(**estimate)), abs=1e-5)
     # A tenth of a standard error costs 0.005 on average over the two sides.
-    optimum = problem.optimum()
+    optimum = model.mle().optimum
     for step in 0.1 * optimum.root.T:
         sides = [np.sum(likelihood(**problem.naturals(optimum.x + s))) for s in (step, -step)]
         assert max(sides) < fit.logp
@@ -656,7 +656,7 @@ def test_simulated_data_are_likeliest_at_the_truth(name):
     x, count = problem.density.start + 0.1, 200
     data = problem.simulator(x, np.random.default_rng(0), count)
     steps = 1e-4 * np.eye(len(x))[:, None]
-    objective = problem.resampled.with_data(*data)
+    objective = problem.swappable(tuple(problem.snapshot.observed)).with_data(*data)
     scores = objective.values(x + steps) - objective.values(x - steps)
     assert np.abs(scores.mean(1) / scores.std(1)).max() < 4 / np.sqrt(count)
 

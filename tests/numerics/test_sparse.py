@@ -59,12 +59,12 @@ def test_factor_matches_dense_algebra(name, seed):
     a = definite(rng, PATTERNS[name](rng), (1 + 2 * seed,))
     factor, rows, columns = factored(a)
     inverse, b = np.linalg.inv(a), rng.normal(size=a.shape[:-1])
-    np.testing.assert_allclose(factor.half_log_determinant, np.linalg.slogdet(a)[1] / 2)
+    np.testing.assert_allclose(np.log(factor.diagonal).sum(-1), np.linalg.slogdet(a)[1] / 2)
     np.testing.assert_allclose(factor.solve(b), (inverse @ b[..., None])[..., 0], atol=1e-12)
-    selected = factor.inverse()[:, factor.plan.entry_slot]
+    selected = factor.selected_inverse()[1]
     np.testing.assert_allclose(selected, inverse[:, rows, columns], atol=1e-12)
     identity = np.eye(a.shape[-1])[:, None]
-    root = np.moveaxis(factor.spread(identity), 0, -1)
+    root = np.moveaxis(factor.unwhiten(identity), 0, -1)
     np.testing.assert_allclose(root @ root.mT, inverse, atol=1e-12)
     np.testing.assert_allclose(np.moveaxis(factor.whiten(identity), 0, -1), root.mT, atol=1e-12)
 
@@ -75,7 +75,7 @@ def test_indefinite_matrix_does_not_spoil_its_batch(name):
     a = definite(rng, PATTERNS[name](rng), (3,))
     a[1, -1, -1] = -1
     with np.errstate(all="ignore"):
-        found = factored(a)[0].half_log_determinant
+        found = np.log(factored(a)[0].diagonal).sum(-1)
     assert np.isnan(found[1])
     np.testing.assert_allclose(found[::2], np.linalg.slogdet(a[::2])[1] / 2)
 

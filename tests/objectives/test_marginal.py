@@ -84,8 +84,8 @@ def test_value_and_gradient(name):
     ) == route
 
     [u] = objective.mode(x).u
-    top, slope = conditional.slope(x, u)
-    hessian = differences(lambda u: conditional.slope(x, u)[1], u)
+    top, slope = conditional.gradient(x, u)
+    hessian = differences(lambda u: conditional.gradient(x, u)[1], u)
     value, gradient = objective.gradients(x)
     np.testing.assert_allclose(slope, 0, atol=1e-7)
     assert value == pytest.approx(top - np.linalg.slogdet(-hessian / (2 * np.pi))[1] / 2, abs=1e-6)
@@ -94,7 +94,7 @@ def test_value_and_gradient(name):
 
 def test_a_batch_agrees_with_its_points_however_far_they_stray():
     objective = problem_of(PREDICTORS["scaled and crossed"][0]).objective
-    objective = objective.anchored(np.zeros(objective.size))
+    objective = objective.warm_started(np.zeros(objective.size))
     x = np.random.default_rng(1).normal(0, 0.1, (600, objective.size))
     x[:8] *= 25
     x[8] = np.nan
@@ -112,7 +112,7 @@ def test_sampled_remainder_matches_quadrature(scale):
         pm.Poisson("y", rate, observed=rng.poisson(np.exp(rng.normal(-1, 1.8, 80))))
     problem = pma.wrap(model).problem("unconstrained")
     x, basis = np.array([-1, np.log(scale)]), np.diag([0.3, 0.15])
-    exact, rough = (p.objective.gradients(x) for p in (by_quadrature(problem, None), problem))
+    exact, rough = (each.gradients(x) for each in (by_quadrature(problem), problem.objective))
     laplace_error = sampled_error(problem.objective, x[None], basis, rng, 3000, moves=6)
     np.testing.assert_allclose(laplace_error.slope, (exact[1] - rough[1]) @ basis, atol=0.05)
     np.testing.assert_allclose(laplace_error.values, exact[0] - rough[0], atol=0.4)

@@ -8,7 +8,11 @@ from scipy.special import expit, logit
 from pymc_asymptotics.errors import ModelError, warn
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
+from pymc_asymptotics.model import families
+from pymc_asymptotics.numerics.budget import afford
+from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.linalg.low_rank import Weighted, spanned_squares, summed_squares
+from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.objectives.outputs import Outputs
 
 type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of each one's width
@@ -35,23 +39,26 @@ def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.
     return information
 
 
+def simulated_scores(
+    problem: Problem, x: np.ndarray, rng: np.random.Generator, count: int
+) -> Batched:
+    """The score at any point, for each of `count` data sets drawn at `x`."""
+    objective = problem.swappable(tuple(problem.snapshot.observed))
+    objective = objective.with_data(*problem.simulator(x, rng, count))
+    return lambda point: objective.gradients(np.tile(point, (count, 1)))[1]
+
+
 def expected_information(
     problem: Problem, x: np.ndarray, basis: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """The columns of `basis` should be about one standard error long."""
     if (exact := exact_information(problem, x, basis)) is not None:
         return exact
-    steps, hessians = 1e-3 * basis.T[:, None], np.zeros((0, basis.shape[1], basis.shape[1]))
-    count = int(np.clip(0.2 / (len(steps) * problem.objective.cost.gradient), 8, 400))
-    each = 2 * len(steps) * count * problem.objective.cost.gradient
-    for _ in range(int(np.clip(SIMULATION_SECONDS / each, 2, 50))):
-        objective = problem.resampled.with_data(*problem.simulator(x, rng, count))
-        change = [
-            objective.gradients(np.tile(x + s, (count, 1)))[1]
-            - objective.gradients(np.tile(x - s, (count, 1)))[1]
-            for s in steps
-        ]
-        new = -np.stack(change, 1) @ basis / 2e-3
+    size, cost = basis.shape[1], problem.objective.cost
+    count, hessians = afford(0.2, size * cost.gradient, 8, 400), np.zeros((0, size, size))
+    for _ in range(afford(SIMULATION_SECONDS, 2 * size * count * cost.gradient, 2, 50)):
+        gradients = simulated_scores(problem, x, rng, count)
+        new = -np.stack([along(gradients, x, way, 1e-3) for way in basis.T], 1) @ basis
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
         if not len(hessians):
             raise ModelError(
@@ -103,12 +110,12 @@ def _multivariate_normal(
 
 def _term(problem: Problem, name: str) -> Outputs:
     """The log-density of each observation, as a function of its value and the parameters."""
-    density = problem.density
-    return problem.kept_with(
-        name,
-        lambda: Outputs(
-            problem.context([name]), {name: flatten([density.term(name)])}, density.theta
-        ),
+    graphs, theta = [problem.density.term(name)], problem.density.theta
+    return problem.kept(
+        ("term", name),
+        graphs,
+        lambda: Outputs(problem.context([name]), {name: flatten(graphs)}, theta),
+        [name],
     )
 
 
@@ -116,7 +123,7 @@ def _one_variable(
     problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray
 ) -> np.ndarray | None:
     snapshot, size = problem.snapshot, basis.shape[1]
-    closed_forms = {"Multinomial": _multinomial, "MvNormal": _multivariate_normal}
+    closed_forms = {families.MULTINOMIAL: _multinomial, families.MV_NORMAL: _multivariate_normal}
     if size and (formula := closed_forms.get(snapshot.family(name))):
         return formula(problem, name, x, basis)
     term, discrete = _term(problem, name), snapshot.is_discrete(name)
@@ -166,10 +173,12 @@ def _continuous_rules(
     snapshot = problem.snapshot
     family = snapshot.family(name)
     lower, upper = np.full((2, draws.shape[1]), [[-np.inf], [np.inf]])
-    if family == "Censored" or family.startswith("Truncated"):
+    if family in families.CENSORED | families.TRUNCATED:
         limits = _last_arguments(problem, name)(x).values()
         lower, upper = (np.broadcast_to(a, snapshot.shapes[name]).ravel() for a in limits)
-    atoms = [end for end in (lower, upper) if family == "Censored" and np.isfinite(end).all()]
+    atoms = [
+        end for end in (lower, upper) if family in families.CENSORED and np.isfinite(end).all()
+    ]
     below = np.full(snapshot.shapes[name], -0.01 * np.abs(draws).mean())
     signed = draws.min() < 0 or np.isfinite(_term(problem, name).flat(below, x)).any()
     for low, high in ((-np.inf, np.inf), (0, np.inf), (0, 1))[0 if signed else 1 :]:

@@ -1,6 +1,8 @@
 """Scores of the independent units of a likelihood."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +15,29 @@ from pymc_asymptotics.model.potentials import summands
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.linalg.segments import Summer
 from pymc_asymptotics.objectives.marginal.conditional import Mode
-from pymc_asymptotics.objectives.marginal.quadrature import Quadrature
 from pymc_asymptotics.objectives.outputs import Outputs
 
 FEW_UNITS = 30
 
 
-def data_terms(problem: Problem) -> Outputs:
+def data_terms(problem: Problem, varying: tuple[str, ...] = ()) -> Outputs:
     """The likelihood's elementwise terms, looking inside a potential's final sum."""
     density, terms = problem.density, {}
     for name in density.data_names:
         term = density.term(name)
         terms[name] = term if name in density.snapshot.observed else summands(term)
-    return problem.joint_outputs(terms)
+    make = partial(problem.joint_outputs, terms, varying)
+    return problem.kept(("data terms", varying), terms.values(), make, varying)
+
+
+def units_of(problem: Problem) -> np.ndarray:
+    """A number for each of those terms: its own, or one for all that share a block of latents."""
+    own = np.arange(sum(map(math.prod, data_terms(problem).shapes.values())))
+    if problem.density.latents and (blocks := problem.marginal.conditional.blocks).count >= 5:
+        of_term = np.concatenate([blocks.of_term["density", n] for n in problem.density.data_names])
+        if len(of_term) == len(own):
+            own = np.where(of_term < blocks.count, of_term, blocks.count + own)
+    return np.unique(own, return_inverse=True)[1]
 
 
 def cluster_numbers(shapes: Mapping[str, tuple[int, ...]], clusters: Any) -> np.ndarray:
@@ -57,8 +69,8 @@ def unit_scores(
     """`(direction, unit)`: each unit's slope along each column of `basis`."""
     if problem.density.latents:
         return _block_scores(problem, x, basis, clusters)
-    terms = data_terms(problem)
-    scores = terms.slopes((x,), basis.T)
+    terms = data_terms(problem, tuple(problem.data))  # traced once for all replications
+    scores = terms.slopes((*problem.data.values(), x), basis.T)
     if clusters is None:
         return scores
     numbers = cluster_numbers(terms.shapes, clusters)
@@ -67,19 +79,19 @@ def unit_scores(
 
 def _block_scores(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
     """A unit is a block of latents with all the terms that share them, or a term that has none."""
-    blocks, objective, names = problem.blocks, problem.objective, problem.density.data_names
+    marginal, names = problem.marginal, problem.density.data_names
+    blocks = marginal.conditional.blocks
     positions = [list(blocks.terms).index(("density", name)) for name in names]
     of_term = np.concatenate([blocks.of_term["density", name] for name in names])
     alone = of_term == blocks.count
 
     def unit_values(mode: Mode) -> np.ndarray:
         terms = blocks.program(*mode.data, mode.theta, mode.u)
-        shared = blocks.totals(terms) - blocks.by_latent(np.log(mode.factor.roots))
-        if isinstance(objective, Quadrature):
-            shared += objective.log_terms(mode)[0]
+        shared = blocks.totals(terms) - blocks.by_latent(np.log(mode.factor.diagonal))
+        shared += marginal.integrator.log_ratios(mode)
         return np.hstack([shared, np.hstack([terms[i] for i in positions])[:, alone]])
 
-    scores = along(lambda points: objective.over(points, unit_values), x, 1e-3 * basis.T) / 1e-3
+    scores = along(lambda points: marginal.of_modes(points, unit_values), x, basis.T, 1e-3)
     if clusters is None:
         return scores[:, np.append(np.isin(np.arange(blocks.count), of_term), alone[alone])]
     shapes = problem.joint_outputs({name: problem.density.term(name) for name in names}).shapes

@@ -1,18 +1,22 @@
 """Flat directions: those of the whole model, and those that a null opens up."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.errors import ModelError, NotApplicableError, NotRunError
 from pymc_asymptotics.fitting.covariance.information import exact_information
 from pymc_asymptotics.fitting.covariance.sandwich import data_terms
-from pymc_asymptotics.fitting.estimability import UNCHANGED
+from pymc_asymptotics.fitting.latent_variance import pieces
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.numerics.objective import Slice, Space
-from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.numerics.linalg.segments import Summer
+from pymc_asymptotics.numerics.objective import Objective, Slice, Space
+from pymc_asymptotics.numerics.optimize.classify import Optimum, embedded, maximise
+from pymc_asymptotics.numerics.optimize.flat import flat_by_rank
 from pymc_asymptotics.objectives.constrained.restricted import Restriction
+
+UNCHANGED = 1e-4  # in log-likelihood; a boundary is held only near enough to compute
+MOST_SCORES = 2e7
 
 
 def flat_count(problem: Problem, points: Sequence[np.ndarray], width: np.ndarray) -> int:
@@ -24,32 +28,43 @@ def flat_count(problem: Problem, points: Sequence[np.ndarray], width: np.ndarray
     for x in points:
         x = np.where(space.logarithmic & (np.abs(x - space.neutral) > 5), space.neutral, x)
         x = x + 1e-2 * width * np.cos(np.arange(len(x)))
-        if _observed_scores_span(problem, x, width):
-            return 0
+        rows, scores = sum(map(problem.snapshot.size, problem.snapshot.observed)), None
+        if not problem.density.latents and 500 < rows < MOST_SCORES / len(x):
+            scores = data_terms(problem).slopes((x,), np.diag(width))
+        if scores is not None and not flat_by_rank(scores @ scores.T, 1e-6)[1].any():
+            return 0  # a cheap proof, since a ridge is level for every observation
         try:
             matrix = exact_information(problem, x, np.diag(width))
         except ModelError:  # nothing can be drawn at this point
             matrix = None
         matrix = problem.objective.hessian(x) if matrix is None else matrix
-        least = min(least, _lost_rank(matrix, 1e-13 if problem.objective.exact else 1e-8))
+        least = min(
+            least, flat_by_rank(matrix, 1e-13 if problem.objective.exact else 1e-8)[1].sum()
+        )
         if not least:
             break
-    return least
+    return int(least)
 
 
-def _observed_scores_span(problem: Problem, x: np.ndarray, width: np.ndarray) -> bool:
-    """A cheap proof of full rank, since a ridge is level for every observation."""
-    rows = sum(map(problem.snapshot.size, problem.snapshot.observed))
-    if problem.density.latents or not 500 < rows < 2e7 / len(x):
-        return False
-    scores = data_terms(problem).slopes((x,), np.diag(width))
-    return not _lost_rank(scores @ scores.T, 1e-6)
-
-
-def _lost_rank(matrix: np.ndarray, tolerance: float) -> int:
-    scale = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-18 * np.abs(matrix).max(1))) + 1e-150
-    sizes = np.abs(np.linalg.eigvalsh(np.nan_to_num(matrix / np.outer(scale, scale))))
-    return int(np.sum(sizes < tolerance))
+def ridge_without_maximum(problem: Problem, reached: Optimum, x: np.ndarray) -> Optimum:
+    """`x`, with the directions in which no observation's density moves as its flat ones."""
+    terms, width = data_terms(problem), problem.prior_width
+    rows = sum(int(np.prod(shape)) for shape in terms.shapes.values())
+    # One term for a whole vector of data informs many parameters, but has rank one.
+    pooled = not 0 < sum(map(problem.snapshot.size, problem.snapshot.observed)) <= rows
+    if problem.density.latents or (pooled and rows < 2 * len(x)):
+        raise NotApplicableError("the likelihood has no maximum at which to look for a ridge")
+    # A scale that collapses on a lone observation has been reported as that.
+    basis = np.diag(width)[(reached.direction == 0) | (reached.outcome != "unbounded")]
+    sums = np.random.default_rng(0).integers(int(min(rows, MOST_SCORES // len(x))), size=rows)
+    add = Summer(sums, int(sums.max()) + 1) if rows * len(x) > MOST_SCORES else np.asarray
+    scores = np.vstack([add(terms.slopes((x,), basis[at])) for at in pieces(len(basis), rows)])
+    if not np.isfinite(scores).all():
+        raise NotRunError("the likelihood has no derivative at the posterior mode")
+    vectors, flat = flat_by_rank(scores @ scores.T, 1e-14 * len(x))
+    ways, none = basis.T @ vectors, np.zeros(len(x), int)
+    hessian = -np.diag(1 / np.where(basis.any(0), np.square(ways).sum(1), width**2))
+    return Optimum("maximum", x, 0.0, hessian, none, none > 0, ways[:, flat], ways[:, ~flat], 0 * x)
 
 
 def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:
@@ -57,7 +72,7 @@ def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:
     density = problem.density
     flags = np.zeros(density.size, bool)
     for name in density.owners(restriction.boundary):
-        if "LKJCholeskyCov" in problem.snapshot.family(name):
+        if problem.snapshot.family(name) == "LKJCholeskyCov":
             span = density.parameters[name].span
             rows, columns = np.tril_indices(int(np.sqrt(2 * (span.stop - span.start))))
             zeros = columns[(rows == columns) & (restriction.boundary[span] < 0)]
@@ -66,9 +81,9 @@ def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:
 
 
 def parked(
-    objective: Any, optimum: Optimum, space: Space, width: np.ndarray, held: np.ndarray
+    objective: Objective, optimum: Optimum, space: Space, width: np.ndarray, held: np.ndarray
 ) -> Optimum:
-    """The peak with the `held` coordinates, and all that have no effect, at their neutral values.
+    """With the `held` coordinates, and all that have no effect, at their neutral values.
 
     Left alone they drift far off, where neither a simulation nor a score can use them.
     """
@@ -79,22 +94,7 @@ def parked(
     if not idle.any():
         return optimum
     reset = idle | ((optimum.boundary != 0) & held.any())
-    found = _holding(objective, np.where(reset, space.neutral, optimum.x), space, idle)
-    return found if found.value > optimum.value - 10 * UNCHANGED else optimum
-
-
-def _holding(objective: Any, x: np.ndarray, space: Space, held: np.ndarray) -> Optimum:
-    """The maximum over the other coordinates, with the `held` ones as flat directions."""
-    part = Slice.holding(objective, x, held)
-    optimum, lift = maximise(part, x[~held], space.only(~held)), part.basis
-    return Optimum(
-        optimum.outcome,
-        part.lift(optimum.x),
-        optimum.value,
-        lift @ optimum.hessian @ lift.T,
-        (lift @ optimum.boundary).astype(int),
-        lift @ optimum.kink > 0,
-        np.hstack([lift @ optimum.flat, np.eye(len(x))[:, held]]),
-        lift @ optimum.root,
-        lift @ optimum.direction if optimum.direction.size else np.zeros(len(x)),
-    )
+    x = np.where(reset, space.neutral, optimum.x)
+    inner = maximise(Slice.holding(objective, x, idle), x[~idle], space.only(~idle))
+    kept = inner.value > optimum.value - 10 * UNCHANGED
+    return embedded(inner, x, ~idle, idle) if kept else optimum

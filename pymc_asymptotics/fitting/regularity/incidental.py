@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.covariance.sandwich import data_terms
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
 
 MANY = 20  # elements
+FEW_GROUPS = 20
 FEW = 10  # observations for each
 
 
@@ -67,3 +69,25 @@ def _large_counts(problem: Problem) -> bool:
         return False
     counts = [y.ravel() for y in snapshot.observations.values()]
     return bool(counts and np.median(np.concatenate(counts)) > 5 * FEW)
+
+
+def few_groups(problem: Problem) -> list[Finding]:
+    """Random effects whose number, and not the rows', sets the sample size."""
+    snapshot = problem.snapshot
+    effects = [name for name in problem.density.latents if not name.endswith("_unobserved")]
+    counts = {name: max(snapshot.shapes[name], default=len(effects)) for name in effects}
+    if not (few := tuple(name for name, count in counts.items() if count < FEW_GROUPS)):
+        return []
+    message = (
+        f"{listing(few)} has only {min(counts.values())} groups, so large-sample theory is rough "
+        "for its scale and for anything that varies only between groups."
+    )
+    return [
+        Finding(
+            "few_groups",
+            few,
+            message,
+            "Check with `calibration='bootstrap'`.",
+            severity="calibration",
+        )
+    ]

@@ -1,45 +1,49 @@
-"""The findings that a maximisation reveals by itself: edges, ridges, kinks and ways to infinity."""
+"""The findings that a maximisation reveals by itself: boundaries, ridges, kinks and divergence."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_asymptotics.display.words import format_number, listing
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.estimability import limit_of, parameter_estimability, variables_of
+from pymc_asymptotics.fitting.delta import delta, variables_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.combinations import identified
 from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors
 from pymc_asymptotics.model.faults import too_few_rows
-from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.optimize.classify import Optimum, lasting_flat
 
-NAMES = {
-    "likelihood": "likelihood",
-    "posterior": "posterior density",
-    "unconstrained": "posterior density",
-}
+NAMES = {"likelihood": "likelihood"} | dict.fromkeys(
+    ("posterior", "unconstrained"), "posterior density"
+)
 
 
 def optimum_findings(problem: Problem, optimum: Optimum) -> list[Finding]:
-    """Everything irregular about a peak."""
+    """Everything irregular about an optimum."""
     if optimum.regular:
         return []
-    if optimum.outcome in ("stalled", "unbounded"):
+    if optimum.failed:
         return [_no_maximum(problem, optimum)]
     if optimum.outcome == "diverges":
         return [_no_maximum(problem, optimum), *_boundaries_passed(problem, optimum)]
-    found, findings = parameter_estimability(problem, optimum), []
+    found, findings = delta(problem, optimum), []
     if optimum.boundary.any():
         findings.append(_on_boundary(problem, optimum, found.on_boundary))
-    if found.not_identified.any():
-        findings.append(_ridge(problem, optimum, found.not_identified))
+    lasting = replace(optimum, flat=lasting_flat(problem.objective, optimum, problem.space))
+    if (loose := delta(problem, lasting).not_identified).any():
+        findings.append(ridge(problem, lasting, loose))
+    if findings and (idle := found.not_identified & ~loose).any():
+        extra = f" On that edge the data say nothing of {listing(problem.element_names[idle])}."
+        findings[0] = replace(findings[0], message=findings[0].message + extra)
     if found.on_kink.any():
         findings.append(_kink(problem, optimum, found.on_kink))
     return findings
 
 
 def require_maximum(problem: Problem, optimum: Optimum) -> list[Finding]:
-    """The peak's findings; an error if they mean that there is no maximum."""
+    """The optimum's findings; an error if they mean that there is no maximum."""
     findings = optimum_findings(problem, optimum)
     if fatal := [f for f in findings if f.kind in ("separation", "unbounded", "no_convergence")]:
         causes, incidental = list(map(str, fatal)), incidental_parameters(problem)
@@ -51,7 +55,7 @@ def require_maximum(problem: Problem, optimum: Optimum) -> list[Finding]:
 
 
 def _on_boundary(problem: Problem, optimum: Optimum, on_boundary: np.ndarray) -> Finding:
-    limit, names = limit_of(problem.naturals.flat, optimum), problem.element_names
+    limit, names = delta(problem, optimum).value, problem.element_names
     infinite = np.isinf(limit)
     if infinite.any() and not _is_shape_limit(problem, optimum, infinite):
         return _separation(problem, optimum, infinite, limit)
@@ -73,7 +77,7 @@ def _boundaries_passed(problem: Problem, optimum: Optimum) -> list[Finding]:
         return []
     flat = problem.naturals.flat
     limit, inside = (
-        limit_of(flat, optimum),
+        delta(problem, optimum).value,
         flat(np.where(optimum.boundary, problem.space.neutral, optimum.x)),
     )
     return [_on_boundary(problem, optimum, limit != inside)] if np.isfinite(limit).all() else []
@@ -216,7 +220,7 @@ def _no_maximum(problem: Problem, optimum: Optimum) -> Finding:
     )
 
 
-def _ridge(problem: Problem, optimum: Optimum, loose: np.ndarray) -> Finding:
+def ridge(problem: Problem, optimum: Optimum, loose: np.ndarray) -> Finding:
     names = list(problem.element_names[loose])
     ways = problem.naturals.slopes((optimum.x,), optimum.flat.T)[:, loose]
     at = problem.naturals.flat(optimum.x)[loose]

@@ -8,6 +8,8 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.model.families import IMPROPER
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.linalg.dense import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.optimize.classify import Optimum
@@ -15,7 +17,6 @@ from pymc_asymptotics.numerics.posterior.marginal_tails import follow_tail
 from pymc_asymptotics.numerics.posterior.tails import tail_powers
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
-IMPROPER = {"Flat", "HalfFlat"}
 LOOSE = 0.2  # the sd of a log scale above which its tail may have infinite mass
 
 
@@ -43,7 +44,7 @@ def improper(problem: Problem, coordinates: np.ndarray, x: np.ndarray, way: np.n
 def impropriety(problem: Problem, optimum: Optimum) -> Finding | None:
     """Look for infinite mass, which only a flat prior can supply."""
     flat = flat_priors(problem)
-    if not flat.any() or optimum.outcome in ("stalled", "unbounded"):
+    if not flat.any() or optimum.failed:
         return None
     ways = [way for way in (optimum.direction, optimum.boundary, *optimum.flat.T) if way.any()]
     for way in ways:
@@ -62,7 +63,7 @@ def impropriety(problem: Problem, optimum: Optimum) -> Finding | None:
     normal = normal_at(problem, optimum)
     # The others are so well determined that their tails cannot plausibly level off.
     doubtful = np.flatnonzero(flat)[np.argsort(-normal.sd[flat])][
-        : int(np.clip(0.01 / (problem.objective.cost.value + 1e-9), 2, 200))
+        : afford(0.01, problem.objective.cost.value, 2, 200)
     ]
     powers = tail_powers(problem.objective, normal, doubtful, problem.space.logarithmic)
     if powers.min() > 1.02:
@@ -74,15 +75,17 @@ def impropriety(problem: Problem, optimum: Optimum) -> Finding | None:
 
 
 def marginal_impropriety(problem: Problem, optimum: Optimum, seconds: float) -> Finding | None:
-    """Scales come first, and then the least certain, for as many as `seconds` of work buys."""
+    """Scales come first, and then the least certain: as many as `seconds` buys, or one."""
     logarithmic, cost = problem.space.logarithmic, problem.objective.cost
     x = optimum.x if optimum.regular else problem.start()
     sd = np.linalg.norm(optimum.root, axis=1) if optimum.regular else problem.prior_width
     order = np.lexsort((-sd, ~logarithmic))
-    for j in order[flat_priors(problem)[order]][: int(seconds / (50 * (cost.hessian + cost.call)))]:
+    for j in order[flat_priors(problem)[order]][
+        : afford(seconds, 50 * (cost.hessian + cost.call), 1, 50)
+    ]:
         own = np.arange(len(x)) == j
         for step in (sd * own, -sd * own):
-            tail = follow_tail(problem.objective.tracking(), x, step, logarithmic)
+            tail = follow_tail(problem.objective.warm_started(), x, step, logarithmic)
             if tail is not None and tail.infinite:
                 finding = improper(problem, own, x, step)
                 walk = {"coordinate": j, "walk": (tail.points[:, j], tail.heights)}

@@ -33,6 +33,7 @@ from pymc_asymptotics.graph.evaluate.tape import (
     widen,
 )
 
+ROWS = object()  # among the fixed inputs, the key of a function that cuts each to some of its rows
 BATCH_AWARE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve"}
 
 
@@ -54,6 +55,7 @@ class Tracer:
         def look_up(variable: Variable) -> Value:
             if variable not in known:
                 data = variable.data if isinstance(variable, Constant) else self.fixed[variable]
+                data = self.fixed[ROWS](data) if ROWS in self.fixed else data
                 known[variable] = self.tape.constant(NONE if data is None else data)
             return known[variable]
 

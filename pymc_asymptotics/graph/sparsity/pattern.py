@@ -93,8 +93,10 @@ def _through_dot(step: Step, position: int, pattern: Pattern) -> Pattern:
     return pattern.routed(*entries(links), out.size)
 
 
-def _through(step: Step, position: int, pattern: Pattern, out: Value) -> Pattern:
+def _through(step: Step, position: int, pattern: Pattern, out: Value, width: int) -> Pattern:
     own = step.inputs[position]
+    if step.name in ("scatter", "set", "join") and 0 < own.size * len(pattern.full) <= out.size:
+        pattern = Pattern(thin=pattern.explicit(own.size, width))  # it fills only a part
     if pattern.thin is None:
         return pattern
     if step.flow == "each" or step.name in ("broadcast", "reshape"):
@@ -131,5 +133,5 @@ def dependencies(schedule: Schedule, positions: Sequence[int]) -> list[Pattern]:
         if live and step.name not in PIECEWISE_CONSTANT:
             for out in step.outputs:
                 if out.kind in "fO":  # "O" may be a sparse matrix
-                    known[out] = _union([_through(step, i, pattern, out) for i, pattern in live])
+                    known[out] = _union([_through(step, i, p, out, width) for i, p in live])
     return [known.get(value, Pattern()) for value in schedule.outputs]

@@ -67,7 +67,7 @@ def natural_draws(
     if u is not None:
         pieces = [(theta, np.resize(u, (len(theta), u.shape[1])))]
     elif density.latents:
-        pieces = draw_latents(problem.objective, theta, rng, corrected, advance)
+        pieces = draw_latents(problem.marginal, theta, rng, corrected, advance)
     values: dict[str, np.ndarray] = {}
     done = 0
     for own, *latents in pieces:

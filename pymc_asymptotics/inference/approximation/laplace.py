@@ -9,10 +9,9 @@ import xarray as xr
 from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.display.progress import progress
-from pymc_asymptotics.errors import NoMaximumError, warn
+from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.discrete import leading_states
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
@@ -24,9 +23,14 @@ from pymc_asymptotics.inference.approximation.draws import (
     require_room,
     without_undefined,
 )
-from pymc_asymptotics.inference.approximation.posterior import Posterior, approximate, uncorrected
+from pymc_asymptotics.inference.approximation.posterior import (
+    Approximation,
+    approximate,
+    uncorrected,
+)
 from pymc_asymptotics.inference.approximation.textbook import on_natural_scale, textbook_draws
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
+from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.numerics.sampling.importance import resample
 from pymc_asymptotics.numerics.sampling.sample import plain
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -88,8 +92,7 @@ def laplace(
         groups, findings = _by_any_route(wrapped, request, advance)
     if log_likelihood:
         groups["log_likelihood"] = pointwise_log_likelihood(snapshot, groups["posterior"])
-    for finding in findings:
-        warn(finding)
+    warn_of(findings)
     groups["fit"].attrs["findings"] = [str(finding) for finding in findings]
     return datatree(groups | data_groups(snapshot))
 
@@ -140,9 +143,9 @@ def _by_any_route(
 def _approximate(
     wrapped: Wrapped, request: _Request, advance: Callable[[], None]
 ) -> tuple[dict[str, xr.Dataset], list[Finding]]:
-    whole, rng = wrapped.problem("posterior" if request.textbook else "unconstrained"), request.rng
-    names, left_out = chosen_quantities(whole, request.var_names, request.draws)
-    parts = _posterior_by_state(wrapped, whole, request, advance)
+    target: Target = "posterior" if request.textbook else "unconstrained"
+    names, left_out = chosen_quantities(wrapped.problem(target), request.var_names, request.draws)
+    parts, rng = _posterior_by_state(wrapped, target, request, advance), request.rng
     evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
     counts = [request.draws]
     if len(parts) > 1:
@@ -172,7 +175,7 @@ def _approximate(
 
 
 def _pooled_draws(
-    parts: list[tuple[Problem, Posterior]],
+    parts: list[tuple[Problem, Approximation]],
     counts: list[int],
     names: list[str],
     request: _Request,
@@ -200,38 +203,35 @@ def _pooled_draws(
 
 
 def _posterior_by_state(
-    wrapped: Wrapped, whole: Problem, request: _Request, advance: Callable[[], None]
-) -> list[tuple[Problem, Posterior]]:
+    wrapped: Wrapped, target: Target, request: _Request, advance: Callable[[], None]
+) -> list[tuple[Problem, Approximation]]:
     """The continuous parameters' posterior at each discrete state that has any mass."""
-    initvals, rng = request.initvals, request.rng
-    states = leading_states(whole, wrapped.states, initvals, 12 + np.log(request.draws))
-    shares = np.ones(1)
-    if len(states) > 1:
-        shares = softmax([normal_at(state, state.optimum(initvals)).log_mass for state in states])
-    parts = []
-    for state, share in zip(states, shares, strict=True):
+    within, rng = 12 + np.log(request.draws), request.rng
+    states, parts = wrapped.modes(target, request.initvals, within), []
+    normals = [normal_at(state.problem, state.optimum) for state in states] if states[1:] else []
+    for index, share in enumerate(softmax([normal.log_mass for normal in normals] or [0.0])):
+        state = states[index]
         draws = int(min(2 * share * request.draws + 50, request.draws))
-        if request.corrected and share > 0.002:
-            parts.append((state, approximate(state, initvals, rng, draws, advance)))
-        elif request.corrected:
-            normal = normal_at(state, state.optimum(initvals))
-            parts.append((state, Posterior(normal, plain(normal, rng, draws), [])))
+        if not request.corrected:
+            found = uncorrected(state, rng, draws)
+        elif share > 0.002:
+            found = approximate(state, rng, draws, advance)
         else:
-            posterior = uncorrected(state, initvals, rng, draws)
-            parts.append(
-                (state, on_natural_scale(state, posterior) if request.textbook else posterior)
-            )
+            found = Approximation(normals[index], plain(normals[index], rng, draws), [])
+        parts.append(
+            (state.problem, on_natural_scale(state.problem, found) if request.textbook else found)
+        )
     return parts
 
 
 def _reported_normal(
-    wrapped: Wrapped, problem: Problem, posterior: Posterior, request: _Request
+    wrapped: Wrapped, problem: Problem, posterior: Approximation, request: _Request
 ) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
     mean, root = posterior.normal.mean, posterior.normal.root
     if request.scale == "unconstrained":
         return problem.density.coordinate_names(), mean, root @ root.T
     if not request.textbook:
-        natural, optimum, _ = wrapped.maximum("posterior", request.initvals)
+        natural, optimum, _ = wrapped.solution("posterior", request.initvals)
         if optimum.regular:
             problem, mean, root = natural, optimum.x, optimum.root
     slopes = problem.naturals.slopes((mean,), root.T)

@@ -7,12 +7,11 @@ import numpy as np
 from pymc_asymptotics.numerics.sampling.proposal import balanced_normal
 from pymc_asymptotics.objectives.marginal.conditional import Mode
 from pymc_asymptotics.objectives.marginal.laplace_error import settled_chains
-from pymc_asymptotics.objectives.marginal.marginal import Marginal
+from pymc_asymptotics.objectives.marginal.marginal import LOOSE, Marginal
 from pymc_asymptotics.objectives.marginal.non_gaussianity import (
-    bend,
     distance_from_gaussian,
     extra_moves,
-    spreads,
+    skewing,
 )
 
 CHEAP = 0.4  # estimated seconds that are not worth saving
@@ -38,7 +37,7 @@ def draw_latents(
     These are normal around the conditional mean, or bent to match its skew. Where that is not
     enough, or where it costs little, they make a few Hamiltonian moves on the exact conditional.
     """
-    conditional, marginal = marginal.conditional, marginal.rough()
+    conditional, marginal = marginal.conditional, marginal.with_tolerance(LOOSE)
     with np.errstate(all="ignore"):
         pieces = None
         if len(theta) * marginal.cost.value > CHEAP * max(len(theta) / 1000, 1):
@@ -49,7 +48,9 @@ def draw_latents(
             )
         non_gaussianity = distance_from_gaussian(marginal, theta, rng) if corrected else 0
     cheap = (
-        15 * conditional.slope.seconds * min(len(theta), 1000) < CHEAP if non_gaussianity else False
+        15 * conditional.gradient.seconds * min(len(theta), 1000) < CHEAP
+        if non_gaussianity
+        else False
     )
     step, extra = 0.8, extra_moves(non_gaussianity)
     settled = np.zeros((0, conditional.size))
@@ -75,8 +76,8 @@ def draw_latents(
                 )
                 z, step, settled = sampler.z, sampler.step, sampler.z
             elif non_gaussianity > NORMAL:
-                z, centre = z + bend(conditional, mode, z), centre - skew / 3
-            u = centre + mode.factor.spread(z)
+                z, centre = z + skewing(conditional, mode, z), centre - skew / 3
+            u = centre + mode.factor.unwhiten(z)
         done += len(own)
         advance()
         yield _replacing_lost(own, u, rng)
@@ -105,19 +106,19 @@ def _from_one_solution(
     """Move the central solution linearly, if solving at a few of the draws shows that is enough."""
     conditional, middle = marginal.conditional, theta.mean(0)
     mode = marginal.mode(middle)
-    sensitivity, sd = conditional.sensitivity(mode), spreads(conditional, mode.factor)
+    sensitivity, sd = conditional.sensitivity(mode), np.sqrt(mode.factor.selected_inverse()[0])
     misses, stretches = [], []
     for test in marginal.modes(theta[:TEST_POINTS]):
         misses.append(test.u - mode.u - (test.theta - middle) @ sensitivity)
-        stretches.append(np.log(test.factor.roots / mode.factor.roots))
+        stretches.append(np.log(test.factor.diagonal / mode.factor.diagonal))
     miss = np.concatenate(misses)
     # Against the spread given all the other latents, which is what sums of them feel.
-    errors = (miss - miss.mean(0)) * mode.factor.roots, np.concatenate(stretches)
+    errors = (miss - miss.mean(0)) * mode.factor.diagonal, np.concatenate(stretches)
     if not max(np.sqrt(np.square(each).mean(0)).max() for each in errors) < 0.15:
         return None
     if not np.abs(miss.mean(0) / sd).max() < 0.15:
         return None
     centre, skew = mode.u + miss.mean(0), _skew(marginal, mode, corrected)
-    size = max(conditional.slope.chunk, 2**17 // conditional.size, 1)
+    size = max(conditional.gradient.chunk, 2**17 // conditional.size, 1)
     pieces = (theta[start : start + size] for start in range(0, len(theta), size))
     return ((own, mode, centre + (own - middle) @ sensitivity, skew) for own in pieces)

@@ -1,129 +1,157 @@
 """The parameters' posterior: its modes, whether it integrates, and draws from it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.estimability import variables_of
-from pymc_asymptotics.fitting.integration import Corrected, corrected_target
-from pymc_asymptotics.fitting.modes import (
-    MATERIAL,
-    all_modes,
-    differing_elements,
-    mode_shares,
-    sampled_density,
-)
+from pymc_asymptotics.fitting.corrected import corrected
+from pymc_asymptotics.fitting.integration import is_exact
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.regularity.rivals import several_modes
+from pymc_asymptotics.fitting.search import Solution, search
 from pymc_asymptotics.inference.approximation.jointly import can_sample_jointly, sample_jointly
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.transforms import Polar, polar_factors
+from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.optimize.classify import Optimum
-from pymc_asymptotics.numerics.posterior.correction import correct
+from pymc_asymptotics.numerics.posterior.correction import Correction
 from pymc_asymptotics.numerics.posterior.tails import tail_powers
-from pymc_asymptotics.numerics.sampling.proposal import Normal
+from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
+from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt
+from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.sampling.sample import Sample, plain
+from pymc_asymptotics.objectives.marginal.marginal import LOOSE
+from pymc_asymptotics.objectives.periodic import OneTurn
 
 STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
+INACCURATE = 0.25  # in sds: the error of a mean from which the answer comes with a warning
+MIRRORS = (
+    "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered transform or "
+    "a positive prior removes mirror images."
+)
 
 
 @dataclass(frozen=True)
-class Posterior:
+class Approximation:
+    """Draws, the uncorrected normal, and what to warn of."""
+
     normal: Normal
     sample: Sample
     findings: list[Finding]
 
 
+class Posterior:
+    """The parameters' true posterior at one discrete state, which `laplace` and studies share.
+
+    `objective` is free of the error of Laplace's method, and `normals` stand at its modes.
+    """
+
+    def __init__(self, solution: Solution, rng: np.random.Generator) -> None:
+        self.correction, self.rng = corrected(solution, rng), rng
+        self.problem, self.optimum, checks = self.correction.solution
+        optima = [
+            each for each in checks.modes.by_mass(1e-3) if each.regular or each is self.optimum
+        ]
+        self.normals = [normal_at(self.problem, each) for each in optima]
+        self.objective: Objective = self.problem.objective.with_tolerance(LOOSE)
+        if (angles := self.problem.density.circular).any():
+            self.objective = OneTurn(self.objective, angles, self.optimum.x)
+
+    def sample(self, draws: int, advance: Callable[[], None]) -> Sample:
+        """From the parameters' own posterior, unless that is too rough or too slow to sample."""
+        (_, inner_error, strain, level), problem, rng = self.correction, self.problem, self.rng
+        single, tried = len(self.normals) == 1, list[Sample]()
+        possible = single and not is_exact(problem) and not problem.density.circular.any()
+
+        def jointly(tolerance: float = 0.075) -> Sample | None:
+            if possible and not tried and can_sample_jointly(marginal := problem.marginal):
+                tried.append(sample_jointly(marginal, self.normals[0], rng, draws, advance))
+            return tried[0] if tried and tried[0].error < tolerance else None
+
+        if strain > STRAINED and (sample := jointly(0.12)):
+            return sample
+        smooth = single and self.optimum.regular
+        sample = Correction(
+            self.objective, self.normals, rng, draws, advance, smooth, jointly
+        ).sample()
+        if sample.latents is not None:
+            return sample
+        if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
+            gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
+            inner_error = max(inner_error, np.abs(gaps).max())
+        elif strain > STRAINED:
+            inner_error = self.correction.doubt
+        error = float(np.hypot(sample.error, inner_error))
+        return replace(sample, error=error, log_evidence=sample.log_evidence + level)
+
+    def weighted(self, count: int) -> tuple[WeightedDraws, Normal]:
+        """A few importance draws around the highest mode, and a normal with their moments."""
+        normal, objective, rng = normal_at(self.problem, self.optimum), self.objective, self.rng
+        if objective.size > WIDE and self.optimum.regular and objective.exact:
+            normal = nearest_normal(objective, normal, rng)
+        found = WeightedDraws.draw(
+            objective.values, Proposal([normal], 6 + objective.size), rng, count
+        )
+        if found.efficiency < 0.4:
+            found = adapt(objective.values, [normal], rng, max(count, 1000))
+            if found.efficiency < 0.02:
+                raise ModelError(
+                    "The posterior is too far from normal for its marginals to be computed."
+                )
+            normal = matched(
+                normal, found.points, np.exp(found.log_weights - found.log_weights.max())
+            )
+        return found, normal
+
+
 def approximate(
-    problem: Problem,
-    initvals: Mapping[str, Any] | None,
-    rng: np.random.Generator,
-    draws: int,
-    advance: Callable[[], None],
-) -> Posterior:
-    optimum = problem.optimum(initvals)
+    solution: Solution, rng: np.random.Generator, draws: int, advance: Callable[[], None]
+) -> Approximation:
+    """Corrected draws, from the modes that a search has found."""
+    problem, optimum, _ = solution
     require_proper(problem, optimum)
-    if (
-        not optimum.regular
-        and (polar := _in_polar_coordinates(problem))
-        and polar.optimum(initvals).regular
-    ):
-        posterior = approximate(polar, initvals, rng, draws, advance)
-        theta = problem.density.unconstrain(polar.naturals(posterior.sample.draws))[0]
-        sample = replace(posterior.sample, draws=theta)
-        return Posterior(normal_at(problem, optimum), sample, posterior.findings)
-    findings = _without_mode(problem, optimum)
-    normal = normal_at(problem, optimum)
-    corrected = corrected_target(problem, optimum, normal, rng)
-    marginal, (problem, optimum, *_) = problem.objective, corrected
-    findings = findings or _without_mode(problem, optimum)  # the correction may have removed it
-    optima = all_modes(problem, optimum)
-    modes = [normal_at(problem, each) for each in optima]
-    sample = _drawn(marginal, corrected, modes, rng, draws, advance)
-    if len(optima) > 1 and mode_shares(optima)[1] > MATERIAL:
-        findings.append(_several_modes(problem, optima))
-    if sample.error >= 0.25:
+    if not optimum.regular and (polar := _in_polar_coordinates(problem)) and polar.optimum.regular:
+        found = approximate(polar, rng, draws, advance)
+        theta = problem.density.unconstrain(polar.problem.naturals(found.sample.draws))[0]
+        sample = replace(found.sample, draws=theta)
+        return Approximation(normal_at(problem, optimum), sample, found.findings)
+    findings, posterior = _without_mode(problem, optimum), Posterior(solution, rng)
+    # The correction may have removed the mode.
+    findings = findings or _without_mode(posterior.problem, posterior.optimum)
+    sample = posterior.sample(draws, advance)
+    remedy = f"The draws cover those, but there may be more, and means say little. {MIRRORS}"
+    findings += several_modes(problem, posterior.correction.solution.modes, remedy)
+    if sample.error >= INACCURATE:
         findings.append(_inaccurate(problem, sample))
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
-        findings += _heavy_tails(problem, modes[0])
-    return Posterior(normal if optima[0] is optimum else modes[0], sample, findings)
+        findings += _heavy_tails(posterior.problem, posterior.normals[0])
+    return Approximation(normal_at(problem, solution.modes.by_mass(0)[0]), sample, findings)
 
 
-def _drawn(
-    marginal: Any,
-    corrected: Corrected,
-    modes: list[Normal],
-    rng: np.random.Generator,
-    draws: int,
-    advance: Callable[[], None],
-) -> Sample:
-    """From the parameters' own posterior, unless that is too rough or too slow to sample."""
-    problem, optimum, inner_error, strain, level = corrected
-    density = problem.density
-    tried: list[Sample] = []
-    inexact = density.latents and not marginal.conditional.gaussian
-    possible = inexact and len(modes) == 1 and not density.circular.any()
-
-    def jointly(tolerance: float = 0.075) -> Sample | None:
-        if possible and not tried and can_sample_jointly(marginal):
-            tried.append(sample_jointly(marginal, modes[0], rng, draws, advance))
-        return tried[0] if tried and tried[0].error < tolerance else None
-
-    if strain > STRAINED and (sample := jointly(0.12)):
-        return sample
-    objective = sampled_density(problem, optimum)
-    sample = correct(objective, modes, rng, draws, advance, optimum.regular, jointly)
-    if sample.latents is not None:
-        return sample
-    if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
-        gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
-        inner_error = max(inner_error, np.abs(gaps).max())
-    elif strain > STRAINED:
-        inner_error = corrected.doubt
-    error = float(np.hypot(sample.error, inner_error))
-    return replace(sample, error=error, log_evidence=sample.log_evidence + level)
-
-
-def _in_polar_coordinates(problem: Problem) -> Problem | None:
+def _in_polar_coordinates(problem: Problem) -> Solution | None:
     old = problem.density
     factors = polar_factors(old.snapshot, old.parameters)
     if all(isinstance(old.transforms[name], Polar) for name in factors):
         return None
     density = Density(
         old.snapshot,
+        old.structure,
         old.transforms | factors,
         [*old.latents],
         old.omitted,
         old.potentials,
         old.backend,
     )
-    return Problem(density, problem.target, problem.initvals).given(*problem.state.values())
+    polar = Problem.of(
+        density, problem.target, initvals=problem.initvals, integration=problem.integration
+    )
+    return search(polar.given(*problem.state.values()))
 
 
 def _without_mode(problem: Problem, optimum: Optimum) -> list[Finding]:
@@ -139,20 +167,6 @@ def _without_mode(problem: Problem, optimum: Optimum) -> list[Finding]:
     )
     remedy = "Check them with `pma.compare`, and see `pma.diagnose` for the cause."
     return [Finding("non_normal", names, message, remedy)]
-
-
-def _several_modes(problem: Problem, optima: list[Optimum]) -> Finding:
-    differing = np.any([differing_elements(problem, optima[0], other) for other in optima[1:]], 0)
-    shares = listing([f"{share:.0%}" for share in mode_shares(optima)])
-    return Finding(
-        "multimodal",
-        variables_of(problem, differing),
-        f"The posterior has {len(optima)} modes, holding about {shares} of its mass, which differ "
-        f"in {listing(problem.element_names[differing])}. The draws cover those, but there "
-        "may be more, and means across modes say little.",
-        "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered "
-        "transform or a positive prior removes mirror images.",
-    )
 
 
 def _inaccurate(problem: Problem, sample: Sample) -> Finding:
@@ -182,10 +196,9 @@ def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
     return [Finding("non_normal", names, message, remedy)] if names else []
 
 
-def uncorrected(
-    problem: Problem, initvals: Mapping[str, Any] | None, rng: np.random.Generator, draws: int
-) -> Posterior:
-    optimum = problem.optimum(initvals)
+def uncorrected(solution: Solution, rng: np.random.Generator, draws: int) -> Approximation:
+    """Draws of the normal itself."""
+    problem, optimum, _ = solution
     if not optimum.regular:
         require_proper(problem, optimum)
         findings = require_maximum(problem, optimum)
@@ -195,4 +208,4 @@ def uncorrected(
                 f"{' '.join(finding.message for finding in findings)} Use `correction='auto'`."
             )
     normal = normal_at(problem, optimum)
-    return Posterior(normal, plain(normal, rng, draws), require_maximum(problem, optimum))
+    return Approximation(normal, plain(normal, rng, draws), require_maximum(problem, optimum))

@@ -11,7 +11,7 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.inference.approximation.draws import Draws, natural_draws
-from pymc_asymptotics.inference.approximation.posterior import Posterior
+from pymc_asymptotics.inference.approximation.posterior import Approximation
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
 OUTSIDE = 0.01  # share of a natural-scale normal beyond the support that is worth a warning
@@ -49,7 +49,7 @@ def textbook_draws(
     return values, findings
 
 
-def on_natural_scale(problem: Problem, posterior: Posterior) -> Posterior:
+def on_natural_scale(problem: Problem, posterior: Approximation) -> Approximation:
     """With the evidence in natural volume, as the density has no Jacobian."""
     normal, naturals = posterior.normal, problem.naturals
     slopes = naturals.slopes((normal.mean,), normal.root.T)

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.numerics.budget import afford
 
 LABELS = {"likelihood": "log-likelihood"}
 
@@ -25,7 +26,7 @@ def coordinate_labels(problem: Problem) -> np.ndarray:
 
 
 def point_count(problem: Problem) -> int:
-    return int(np.clip(0.1 / problem.objective.cost.value, 9, 81))
+    return afford(0.1, problem.objective.cost.value, 9, 81)
 
 
 def along_path(
@@ -72,8 +73,9 @@ def towards_boundary(finding: Finding, problem: Problem) -> Finding:
     return along_path(finding, problem, points, x if finding.kind == "boundary" else None)
 
 
-def up_the_spike(finding: Finding, problem: Problem, x: np.ndarray, way: np.ndarray) -> Finding:
+def up_the_spike(finding: Finding, problem: Problem) -> Finding:
     """From ordinary values of the coordinates that run off, through their first 15 e-folds."""
+    x, way = finding.evidence["point"], finding.evidence["direction"]
     if not way.any():
         return finding
     depths = np.linspace(0, 15 / np.abs(way).max(), point_count(problem))

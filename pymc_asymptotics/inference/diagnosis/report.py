@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
 from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import silenced
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.regularity.incidental import few_groups
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.diagnosis.examination import Examination, check_modules
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -33,7 +34,7 @@ class Report(Displayed):
     latent : tuple of str
         The variables that were integrated out first.
     notes : tuple of str
-        What was assumed about the model.
+        What was assumed about the model, and what only tests need to allow for.
     """
 
     findings: tuple[Finding, ...]
@@ -46,9 +47,6 @@ class Report(Displayed):
     def ok(self) -> bool:
         """False when a check failed or could not run."""
         return not {"failed", "not run"} & set(self.checks.values())
-
-    def _with(self, status: str) -> list[str]:
-        return [kind for kind, own in self.checks.items() if own == status]
 
     def plot(self, **kwargs: Any) -> Any:
         """Draw each finding's evidence, and return an ArviZ `PlotCollection`.
@@ -64,15 +62,14 @@ class Report(Displayed):
         return plot_charts(charts, **kwargs)
 
     def _panel(self) -> Panel:
-        failed, missed = self._with("failed"), self._with("not run")
+        failed = dict.fromkeys(finding.kind for finding in self.findings)
+        missed = [kind for kind, status in self.checks.items() if status == "not run"]
         verdict = "Large-sample theory appears to hold: no check found a problem."
         if failed:
             verdict = f"Large-sample theory fails here: {listing(failed, 20)}."
         elif missed:
             verdict = f"No problem was found, but {len(missed)} of the checks could not run."
-        groups = ("passed", "not applicable", "not run")
-        facts = [(status.capitalize(), ", ".join(self._with(status))) for status in groups]
-        facts.append(("Integrated out", ", ".join(self.latent)))
+        facts = [*check_facts(self.checks), ("Integrated out", ", ".join(self.latent))]
         causes = dict.fromkeys(self.reasons[kind] for kind in missed)
         return Panel(
             "Diagnosis",
@@ -114,10 +111,12 @@ def diagnose(
         f"with `pma.wrap(model, prior_potentials=[{name!r}])`."
         for name in wrapped.potentials.ambiguous
     ]
+    if "mle" in vars(exam):
+        notes += map(str, few_groups(exam.mle.problem))
     return Report(
         tuple(finding for outcome in outcomes.values() for finding in outcome.findings),
         {kind: outcome.status for kind, outcome in outcomes.items()},
         {kind: outcome.reason for kind, outcome in outcomes.items() if outcome.reason},
         wrapped.latent,
-        (*notes, *exam.notes),
+        tuple(notes),
     )

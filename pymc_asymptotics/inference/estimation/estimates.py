@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.errors import warn
+from pymc_asymptotics.errors import warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_root
-from pymc_asymptotics.fitting.delta import estimates_and_errors
+from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.integration import method_of
-from pymc_asymptotics.fitting.problem import Maximum
-from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
+from pymc_asymptotics.fitting.missing import predicted_moments
+from pymc_asymptotics.fitting.regularity.checks import SHARED
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
+from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -21,7 +23,11 @@ from pymc_asymptotics.numerics.threads import numerical_work
 
 @numerical_work()
 def find_map(
-    model: Any = None, *, jacobian: bool = False, initvals: Mapping[str, Any] | None = None
+    model: Any = None,
+    *,
+    jacobian: bool = False,
+    initvals: Mapping[str, Any] | None = None,
+    starts: int | None = None,
 ) -> Fit:
     """Find the posterior mode, with any latents integrated out.
 
@@ -32,7 +38,10 @@ def find_map(
     jacobian : bool
         Whether to maximise the density on PyMC's unconstrained scale, not the natural one.
     initvals : dict, optional
-        Starting values on the natural scale.
+        Starting values on the natural scale. The fit is the maximum that they lead to, with a
+        warning if the search finds a higher one.
+    starts : int, optional
+        How many starts to try; 1 turns the search off. By default the model's structure decides.
 
     Returns
     -------
@@ -45,8 +54,8 @@ def find_map(
     """
     options.flag("jacobian", jacobian)
     wrapped = wrap(model)
-    maximum = wrapped.maximum("unconstrained" if jacobian else "posterior", initvals)
-    return _fit(wrapped, maximum, "observed", None)
+    solution = wrapped.solution("unconstrained" if jacobian else "posterior", initvals, starts)
+    return _fit(wrapped, solution, "observed", None)
 
 
 @numerical_work()
@@ -56,6 +65,7 @@ def find_mle(
     covariance: str = "observed",
     clusters: Any = None,
     initvals: Mapping[str, Any] | None = None,
+    starts: int | None = None,
 ) -> Fit:
     """Find the maximum-likelihood estimate, with any latents integrated out.
 
@@ -70,7 +80,10 @@ def find_mle(
     clusters : array-like or dict, optional
         For the sandwich: a label for each observation, or such labels by observed variable.
     initvals : dict, optional
-        Starting values on the natural scale.
+        Starting values on the natural scale. The fit is the maximum that they lead to, with a
+        warning if the search finds a higher one.
+    starts : int, optional
+        How many starts to try; 1 turns the search off. By default the model's structure decides.
 
     Returns
     -------
@@ -83,28 +96,32 @@ def find_mle(
     """
     check_covariance(covariance, clusters, ["observed", "expected", "sandwich"])
     wrapped = wrap(model)
-    return _fit(wrapped, wrapped.maximum("likelihood", initvals), covariance, clusters)
+    return _fit(wrapped, wrapped.mle(initvals, starts), covariance, clusters)
 
 
-def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> Fit:
-    problem, optimum, _ = maximum
-    findings = require_maximum(problem, optimum) + maximum.findings
-    findings += incidental_parameters(problem)
+def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
+    problem, optimum, checks = solution
+    require_maximum(problem, optimum)
     root = covariance_root(problem, optimum, covariance, clusters)
     quantities, labels = problem.quantities, problem.snapshot.labels
-    estimate, se = estimates_and_errors(problem, optimum, root)
+    found = delta(problem, optimum, quantities, root)
+    estimate, se = found.value.copy(), found.se.copy()
+    for name, (mean, variance) in predicted_moments(problem, optimum.x).items():
+        span = quantities.spans[name]
+        estimate[span], se[span] = mean, np.sqrt(se[span] ** 2 + variance)
+    for name in problem.state:
+        se[quantities.spans[name]] = np.nan
     own = np.concatenate(
         [np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)]
     )
-    natural_root = (
-        problem.naturals.slopes((optimum.x,), root.T) if root.size else np.zeros((0, len(own)))
-    )
-    matrix = natural_root.T @ natural_root + 0 * np.outer(se[own], se[own])
+    slopes = delta(problem, optimum, root=root).jacobian
+    matrix = slopes.T @ slopes + 0 * np.outer(se[own], se[own])
     names = problem.element_names.astype(str)
     for array in (estimate, se, matrix):
         array.setflags(write=False)
-    for finding in findings:
-        warn(finding)
+    warn_of(findings := checks.findings())
+    optima = sorted(checks.modes.optima, key=lambda each: -each.value)
+    maxima = [[each.value, *delta(problem, each).value] for each in optima]
     return Fit(
         estimate=labels.dataset(quantities.split(estimate)),
         se=labels.dataset(quantities.split(se)),
@@ -113,6 +130,8 @@ def _fit(wrapped: Wrapped, maximum: Maximum, covariance: str, clusters: Any) -> 
         parameters=wrapped.parameters,
         latent=wrapped.latent,
         findings=tuple(findings),
+        checks={kind: checks[kind].status for kind in SHARED},
+        maxima=pd.DataFrame(maxima, columns=["logp", *names]),
         objective="likelihood" if problem.target == "likelihood" else "posterior",
         covariance_type=f"{'clustered ' * (clusters is not None)}{covariance}",
         integration=method_of(problem) if wrapped.latent else "",

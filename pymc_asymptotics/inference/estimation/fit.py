@@ -1,6 +1,6 @@
 """The result of `find_map` and `find_mle`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from pymc_asymptotics.display.panel import Displayed, Panel
+from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -35,6 +35,10 @@ class Fit(Displayed):
         The variables that were maximised over, and those that were integrated out.
     findings : tuple of Finding
         What is irregular about this fit.
+    checks : mapping of str to str
+        Each regularity check as ``"passed"``, ``"failed"``, ``"not applicable"`` or ``"not run"``.
+    maxima : pandas.DataFrame
+        The distinct maxima that were found, the highest first: `logp` and the parameters.
     objective, covariance_type, integration : str
         What was maximised, how the covariance was estimated, and how latents were integrated.
     """
@@ -46,6 +50,8 @@ class Fit(Displayed):
     parameters: tuple[str, ...]
     latent: tuple[str, ...]
     findings: tuple[Finding, ...]
+    checks: Mapping[str, str]
+    maxima: pd.DataFrame
     objective: str
     covariance_type: str
     integration: str
@@ -121,10 +127,15 @@ class Fit(Displayed):
         if self.latent:
             facts.append(("Integrated out", f"{listing(self.latent)}, by {self.integration}"))
         kinds = listing([finding.kind.replace("_", " ") for finding in self.findings])
+        verdict = f"A maximum, but not a regular one: {kinds}." if kinds else "A regular maximum."
+        if missed := [kind for kind, status in self.checks.items() if status == "not run"]:
+            verdict += f" Not checked: {listing(missed)}."
+        facts += check_facts(self.checks)
+        facts += [("Maxima found", str(len(self.maxima)))] * (len(self.maxima) > 1)
         return Panel(
             "Maximum likelihood" if self.objective == "likelihood" else "Posterior mode",
-            "caution" if self.findings else "ok",
-            f"A maximum, but not a regular one: {kinds}." if kinds else "A regular maximum.",
+            "caution" if self.findings or missed else "ok",
+            verdict,
             self.findings,
             tuple(facts),
             (("Estimates with 95% Wald intervals", self.summary(small)),),

@@ -5,13 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError
+from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError, warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
-from pymc_asymptotics.inference.hypotheses.caveats import warn_of
 from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.results import Hypothesis, HypothesisTest
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions

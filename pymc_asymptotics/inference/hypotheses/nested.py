@@ -8,10 +8,9 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.estimability import lasting_flat
-from pymc_asymptotics.fitting.integration import by_quadrature, is_exact
-from pymc_asymptotics.fitting.problem import Maximum
+from pymc_asymptotics.fitting.integration import FOR_FITS, fitted_by_quadrature, is_exact
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
+from pymc_asymptotics.fitting.search import Solution, restarted
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, simulated
 from pymc_asymptotics.inference.hypotheses.calibration.refits import (
@@ -26,15 +25,15 @@ from pymc_asymptotics.inference.hypotheses.language.expression import (
     require_continuous,
 )
 from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.model import families
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE
-from pymc_asymptotics.numerics.optimize.classify import interior, maximise
-from pymc_asymptotics.objectives.marginal.quadrature import Quadrature
+from pymc_asymptotics.numerics.optimize.classify import interior, lasting_flat
 
 DEPTH = 30.0
 MOST_TRIED = 6  # logarithmic coordinates whose edges are tried in every combination
 
 
-def _dimension(fit: Maximum) -> int:
+def _dimension(fit: Solution) -> int:
     problem, optimum, _ = fit
     return len(optimum.x) - lasting_flat(problem.objective, optimum, problem.space).shape[1]
 
@@ -43,15 +42,14 @@ class Nested:
     def __init__(self, smaller: Wrapped, larger: Wrapped) -> None:
         self.models = smaller, larger
         self.renaming = _same_data(smaller, larger)
-        fits = [model.maximum("likelihood") for model in self.models]
-        if any(isinstance(fit.problem.objective, Quadrature) for fit in fits):
-            for i, (problem, optimum, _) in enumerate(fits):  # compare like with like
-                exact = is_exact(problem) or isinstance(problem.objective, Quadrature)
-                if not exact and (better := by_quadrature(problem, optimum)):
-                    fits[i] = Maximum(better, better.optimum(), [])
+        fits = [model.mle() for model in self.models]
+        inexact = [i for i, fit in enumerate(fits) if not is_exact(fit.problem)]
+        rough = [i for i in inexact if fits[i].problem.marginal.integrator.approximate.all()]
+        for i in rough if rough != inexact else ():  # compare like with like
+            fits[i] = fitted_by_quadrature(fits[i], FOR_FITS) or fits[i]
         for problem, optimum, _ in fits:
             require_continuous(problem)
-            if optimum.outcome in ("stalled", "unbounded"):
+            if optimum.failed:
                 require_maximum(problem, optimum)
         self.smaller, self.larger = fits
         self.words = f"the smaller model, with {listing(smaller.parameters)}"
@@ -92,10 +90,8 @@ class Nested:
         boundaries[:, tried] = sides
         for depth in (DEPTH, 12.0):  # some densities cannot be computed any nearer
             points = np.where(boundaries, large.space.neutral + depth * boundaries, x)
-            if (
-                same := np.abs(large.objective.values(points) - optimum.value)
-                < 1e-3 + 1e-2 * (depth < DEPTH)
-            ).any():
+            gaps = np.abs(large.objective.values(points) - optimum.value)
+            if (same := gaps < 1e-3 + 1e-2 * (depth < DEPTH)).any():
                 return points[same.argmax()], boundaries[same.argmax()]
         return None
 
@@ -104,10 +100,7 @@ class Nested:
         (_, small, _), (problem, large, _) = self.smaller, self.larger
         value = large.value
         if value < small.value - 1e-4 and self.embedding:
-            start = np.where(self.embedding[1], problem.space.neutral, self.embedding[0])
-            value = max(
-                maximise(problem.objective.tracking(), start, problem.space).value, small.value
-            )
+            value = max(restarted(problem, large, self.embedding[0]).value, small.value)
         if value < small.value - 1e-3:
             raise HypothesisError(
                 "The smaller model fits better than the larger one, so it is not nested in it. "
@@ -142,16 +135,18 @@ class Nested:
         if self.on_boundary is not None:
             return self.on_boundary.irregularity
         small, large = (model.snapshot for model in self.models)
-        families = [[each.family(name) for name in each.observed] for each in (small, large)]
+        kinds = [[each.family(name) for name in each.observed] for each in (small, large)]
         grew = self.larger.problem.density.latent_size > self.smaller.problem.density.latent_size
-        mixed = any("Mixture" in family for family in families[1])
-        if self.embedding is not None or not (grew or mixed or families[0] != families[1]):
+        mixed = not families.MIXTURES.isdisjoint(kinds[1])
+        if self.embedding is not None or not (grew or mixed or kinds[0] != kinds[1]):
             return None
         message = (
             "The smaller model lacks a random effect or a component, or has another family, so it "
             "may lie on the larger one's boundary, where chi-square theory fails."
         )
-        return Finding("boundary", self.models[1].parameters, message, SIMULATE)
+        return Finding(
+            "boundary", self.models[1].parameters, message, SIMULATE, severity="calibration"
+        )
 
     def _refits(self) -> tuple[Refit, Refit]:
         (small, optimum, _), (large, top, _) = self.smaller, self.larger

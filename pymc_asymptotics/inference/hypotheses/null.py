@@ -8,22 +8,22 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.estimability import lasting_flat
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.identification import absorbed, flat_count
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
+from pymc_asymptotics.fitting.restricted import RestrictedFit, fit_restricted
+from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     SIMULATE,
-    few_groups,
     moving_support,
     nuisance_on_boundary,
     one_sided,
     support_boundaries,
 )
 from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, equations_of
-from pymc_asymptotics.inference.hypotheses.restricted_fit import RestrictedFit, fit_restricted
-from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
+from pymc_asymptotics.model import families
+from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, lasting_flat
 from pymc_asymptotics.objectives.constrained.equations import Equations
 from pymc_asymptotics.objectives.constrained.feasible import other_branches, restrict
 from pymc_asymptotics.objectives.constrained.restricted import Restriction
@@ -82,7 +82,7 @@ class Null:
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "
                 "space. Test the scale that goes to zero there instead."
             )
-        if fit is not None and fit.optimum.outcome in ("stalled", "unbounded"):
+        if fit is not None and fit.optimum.failed:
             raise NoRestrictedMaximumError(
                 f"The likelihood has no maximum that could be reached where {self.words}. Pass "
                 "`initvals=` to `pma.wrap`, and see what `pma.diagnose` says."
@@ -97,25 +97,12 @@ class Null:
 
     @cached_property
     def full(self) -> Optimum:
-        """The unrestricted fit, improved if the restricted one has found higher ground."""
+        """The unrestricted fit, improved if the restricted one has beaten it."""
         problem, full, fit = self.problem, self._full, self.fit
         assert full is not None
-        if fit is not None and (
-            fit.optimum.value > full.value + 1e-6 or full.outcome in ("stalled", "unbounded")
-        ):
-            start = np.where(
-                fit.restriction.boundary,
-                problem.space.neutral + 3 * fit.restriction.boundary,
-                fit.x,
-            )
-            again = maximise(problem.objective.tracking(), start, problem.space)
-            usable = again.outcome in ("maximum", "diverges")
-            full = (
-                again
-                if usable and (again.value > full.value or full.outcome != "maximum")
-                else full
-            )
-        if full.outcome in ("stalled", "unbounded"):
+        if fit is not None and (fit.optimum.value > full.value + 1e-6 or full.failed):
+            return restarted(problem, full, fit.x)
+        if full.failed:
             require_maximum(problem, full)
         return full
 
@@ -174,10 +161,12 @@ class Null:
 
     def _is_correlation(self, name: str) -> bool:
         problem, density = self.problem, self.problem.density
-        if not density.latents or "AutoRegressive" in map(problem.snapshot.family, density.latents):
+        if not density.latents or families.AUTOREGRESSIVE in map(
+            problem.snapshot.family, density.latents
+        ):
             return False
         ends = problem.naturals(density.start + np.outer([-50, 50], np.ones(density.size)))[name]
-        return "LKJ" in problem.snapshot.family(name) or bool(np.allclose(np.abs(ends), 1))
+        return problem.snapshot.family(name) in families.LKJ or bool(np.allclose(np.abs(ends), 1))
 
     @cached_property
     def irregularity(self) -> Finding | None:
@@ -188,7 +177,7 @@ class Null:
                 f"Under the null the likelihood no longer depends on all of {listing(names)}, so "
                 "chi-square theory fails."
             )
-            return Finding("nonidentified", names, message, SIMULATE)
+            return Finding("nonidentified", names, message, SIMULATE, severity="calibration")
         if self._full is not None and (
             names := density.owners(support_boundaries(problem, self.full))
         ):
@@ -197,7 +186,7 @@ class Null:
 
     def findings(self) -> list[Finding]:
         """The caveats that any test of this hypothesis carries."""
-        problem, density, found = self.problem, self.problem.density, []
+        density, found = self.problem.density, []
         if names := density.owners(self.restriction.boundary):
             found.append(one_sided(names))
         nuisance = (
@@ -217,4 +206,4 @@ class Null:
                 found.append(Finding("boundary", names, message, LIFT))
         if (names := density.owners(nuisance)) and not self.vanishing:
             found.append(nuisance_on_boundary(names))
-        return found + few_groups(problem)
+        return found

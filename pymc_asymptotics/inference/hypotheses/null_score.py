@@ -1,14 +1,20 @@
 """The score and information at a restricted fit, in coordinates that are regular there."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.fitting.covariance.information import exact_information, expected_information
+from pymc_asymptotics.fitting.covariance.information import (
+    exact_information,
+    expected_information,
+    simulated_scores,
+)
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.restricted import RestrictedFit
 from pymc_asymptotics.graph.derivatives import flatten
-from pymc_asymptotics.inference.hypotheses.restricted_fit import RestrictedFit
+from pymc_asymptotics.numerics.budget import afford
+from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.linalg.dense import is_semidefinite, pseudo_root
 from pymc_asymptotics.objectives.constrained.equations import Equations
 
@@ -104,16 +110,18 @@ class NullScore:
         moving = np.ix_(self.kept, self.kept)
         information = -basis[self.kept].T @ self.hessian[moving] @ basis[self.kept]
         information[np.ix_(inner, inner)] += transform.curvature(self.x, weights, basis[:, inner])
-        here = problem.objective.gradients(self.x)[1][self.kept] @ basis[self.kept]
-        for k, j in zip(np.flatnonzero(self.on_boundary), self._powers, strict=True):
-            step, moved = max(0.01, self._small), self.x.copy()
-            moved[j] -= (
-                self.fit.restriction.boundary[j] * np.log1p(step / self._small) / self._powers[j]
-            )
-            score = self.problem.objective.gradients(moved)[1][self.kept] @ basis[self.kept]
-            score[k] /= 1 + step / self._small
-            information[k] = information[:, k] = (here - score) / step
+        for k, j in zip(np.flatnonzero(self.on_boundary).tolist(), self._powers, strict=True):
+            score, t = partial(self._score_along, k, j), np.array(self._small)
+            change = along(score, t, np.ones(()), max(0.01, self._small), score(t))
+            information[k] = information[:, k] = -change
         return information
+
+    def _score_along(self, k: int, j: int, t: np.ndarray) -> np.ndarray:
+        """The score with the k-th coordinate kept, which is the j-th of all, at another t."""
+        x, ratio = self.x.copy(), t / self._small
+        x[j] -= self.fit.restriction.boundary[j] * np.log(ratio) / self._powers[j]
+        score = self.problem.objective.gradients(x)[1][self.kept] @ self.basis[self.kept]
+        return score / ratio ** (np.arange(len(score)) == k)
 
     @cached_property
     def exact(self) -> np.ndarray | None:
@@ -134,17 +142,13 @@ class NullScore:
             )
         # Beside an edge a simulated Hessian is all noise, but the scores' variance is not.
         size = sum(y.size for y in self.problem.snapshot.observations.values())
-        wanted = int(np.clip(1 / self.problem.objective.cost.gradient, *SIMULATED_SCORES))
-        count, scores = int(np.clip(2e6 // size, 1, wanted)), []
-        for _ in range(wanted // count):
-            objective = self.problem.resampled.with_data(
-                *self.problem.simulator(self.x, rng, count)
-            )
-            scores.append(
-                objective.gradients(np.tile(self.x, (count, 1)))[1][:, self.kept]
-                @ self.basis[self.kept]
-            )
-        finite = np.vstack(scores)[np.isfinite(np.vstack(scores)).all(1)]
+        wanted = afford(1, self.problem.objective.cost.gradient, *SIMULATED_SCORES)
+        count = afford(2e6, size, 1, wanted)
+        batches = (
+            simulated_scores(self.problem, self.x, rng, count) for _ in range(wanted // count)
+        )
+        scores = np.vstack([score(self.x) for score in batches])[:, self.kept]
+        finite = scores[np.isfinite(scores).all(1)] @ self.basis[self.kept]
         return finite.T @ finite / len(finite)
 
     def information(self, kind: str, rng: np.random.Generator) -> tuple[np.ndarray, str]:

@@ -9,7 +9,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, ModelError
 from pymc_asymptotics.fitting.covariance.choice import covariance_root
 from pymc_asymptotics.fitting.covariance.sandwich import score_root
-from pymc_asymptotics.fitting.estimability import estimability
+from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.inference.hypotheses.caveats import rises_to_support_boundary
 from pymc_asymptotics.inference.hypotheses.null import Null
@@ -103,8 +103,7 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
     optimum = null.full
     require_maximum(problem, optimum)
     written = informative(null.equations, null.restriction.origin)  # redundant ones included
-    slopes, jacobian = written.jacobian(optimum.x), equations.jacobian(optimum.x)
-    found = estimability(problem, optimum, written.values, lambda d: d @ slopes.T)
+    found, jacobian = delta(problem, optimum, written), equations.jacobian(optimum.x)
     leaning = written.jacobian(interior(optimum, problem.space))[:, optimum.boundary != 0] != 0
     undefined = ~np.isfinite(equations.values(optimum.x) + jacobian.sum(1))
     for flags, reason in (
@@ -123,13 +122,12 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
         root = at_null.basis @ pseudo_root(at_null.expected(rng))
         if choice.robust:
             root = root @ score_root(problem, at_null.x, root, choice.clusters)
-        spread, words = (
-            equations.jacobian(at_null.x) @ root,
-            "expected information at the restricted fit",
-        )
+        spread = equations.jacobian(at_null.x) @ root
+        words = "expected information at the restricted fit"
     else:
         kind = "sandwich" if choice.robust else choice.information
-        spread = jacobian @ covariance_root(problem, optimum, kind, choice.clusters)
+        root = covariance_root(problem, optimum, kind, choice.clusters)
+        spread = delta(problem, optimum, equations, root).jacobian.T
         words = f"{choice.information} information"
     return Statistic(
         _quadratic(equations.values(optimum.x), spread), words + _sandwich_words(choice)

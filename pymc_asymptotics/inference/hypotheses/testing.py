@@ -1,20 +1,14 @@
 """From a hypothesis and a model to a calibrated result."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.integration import (
-    REPORTED,
-    by_quadrature,
-    integration_shift,
-    is_exact,
-    rough_integral,
-)
-from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
-from pymc_asymptotics.fitting.regularity.irregular import optimum_findings
+from pymc_asymptotics.fitting.integration import by_quadrature, is_exact, judged
+from pymc_asymptotics.fitting.regularity.incidental import few_groups, incidental_parameters
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, null_statistics
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import (
@@ -23,7 +17,7 @@ from pymc_asymptotics.inference.hypotheses.calibration.p_value import (
     calibrated,
 )
 from pymc_asymptotics.inference.hypotheses.calibration.refits import refits, searched
-from pymc_asymptotics.inference.hypotheses.caveats import few_groups, one_sided
+from pymc_asymptotics.inference.hypotheses.caveats import model_caveats, one_sided
 from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
@@ -44,28 +38,26 @@ class NullTest:
 
     @cached_property
     def with_estimate(self) -> tuple[Null, list[Finding]]:
-        problem, optimum, findings = self.wrapped.maximum("likelihood")
-        separated = [f for f in optimum_findings(problem, optimum) if f.kind == "separation"]
+        problem, optimum, checks = self.wrapped.mle()
         remedy = "The likelihood ratio uses the likelihood's upper limit, and stays valid."
-        separated = [Finding(f.kind, f.variables, f.message, remedy, f.evidence) for f in separated]
-        return self.read.on(problem, optimum), findings + separated
+        separated = [replace(finding, remedy=remedy) for finding in checks.findings("separation")]
+        return self.read.on(problem, optimum), model_caveats(checks) + separated
 
     @cached_property
     def without_estimate(self) -> tuple[Null, list[Finding]]:
         """The error of integrating out latents is judged at the restricted fit."""
         null, problem = self.read, self.read.problem
+        caveats = [*incidental_parameters(problem), *few_groups(problem)]
         if is_exact(problem) or null.fit is None:
-            return null, []
+            return null, caveats
         at_null = NullScore(problem, null.fit)
         inner = ~at_null.on_boundary
         information = at_null.observed[np.ix_(inner, inner)]
         root = pseudo_root(information) if is_semidefinite(information) else np.eye(inner.sum())
-        shift = integration_shift(problem, at_null.x, at_null.basis[:, inner] @ root)
-        if np.abs(shift).max() < REPORTED:
-            return null, []
-        if better := by_quadrature(problem, None):
-            return null.on(better, None), []
-        return null, [rough_integral(problem, shift)]
+        wanted, check = judged(problem, at_null.x, at_null.basis[:, inner] @ root)
+        if wanted and (better := by_quadrature(problem)):
+            null = null.on(replace(problem, objective=better), None)
+        return null, [*check.findings, *caveats]
 
     def null(self, choice: StatisticOptions) -> tuple[Null, list[Finding]]:
         return self.without_estimate if choice.test == "score" else self.with_estimate
@@ -85,7 +77,7 @@ class NullTest:
         value = statistic.value
         if choice.test == "lr" and null.vanishing:
             value = searched(value, *refits(null))
-        findings = [*null.findings(), *findings, *incidental_parameters(null.problem)]
+        findings = [*null.findings(), *findings]
         return calibrated(
             HypothesisTest(
                 choice.test, null.words, value, df, np.nan, "", tuple(findings), statistic.details
@@ -99,9 +91,9 @@ class NullTest:
 
 
 def nested_test(nested: Nested, calibration: Calibration) -> HypothesisTest:
-    df, (problem, _, findings), boundary = nested.df, nested.larger, nested.on_boundary
+    df, (problem, _, checks), boundary = nested.df, nested.larger, nested.on_boundary
     sides = [one_sided(problem.density.owners(boundary.restriction.boundary))] if boundary else []
-    findings = [*sides, *findings, *few_groups(problem), *incidental_parameters(problem)]
+    findings = [*sides, *model_caveats(checks)]
     return calibrated(
         HypothesisTest("lr", nested.words, nested.statistic, df, np.nan, "", tuple(findings)),
         calibration,

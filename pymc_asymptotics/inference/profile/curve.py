@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from pymc_asymptotics.errors import NoMaximumError
-from pymc_asymptotics.fitting.estimability import estimability, limit_of
+from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.inference.hypotheses.restricted_fit import fit_restricted
+from pymc_asymptotics.fitting.restricted import fit_restricted
 from pymc_asymptotics.inference.profile.scale import range_of
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
 from pymc_asymptotics.objectives.constrained.equations import Equations
@@ -33,9 +33,8 @@ class ProfileCurve:
         if not np.isfinite(target.values(start) + target.jacobian(start)).all():
             start = optimum.x  # a ratio has no value where the model starts
         self.scale = range_of(target, problem, start)
-        self.estimate = float(limit_of(target.values, optimum)[0])
-        slope = target.jacobian(optimum.x)
-        self.se = np.nan
+        found, slope = delta(problem, optimum, target), target.jacobian(optimum.x)
+        self.estimate, self.se = float(found.value[0]), float(found.se[0])
         if optimum.outcome == "diverges":
             first, second = target.values(optimum.x + np.outer([50, 100], optimum.direction))[:, 0]
             if abs(second - self.estimate) > 1e-3 * (
@@ -45,8 +44,7 @@ class ProfileCurve:
                 self.estimate = (
                     second if first == second else (self.scale.low, self.scale.high)[int(side > 0)]
                 )
-        elif not estimability(problem, optimum, target.values, lambda d: d @ slope.T).any[0]:
-            self.se = float(np.linalg.norm(slope @ optimum.root))
+            self.se = np.nan
         self.centre = self.scale.position(float(target.values(optimum.x)[0]))
         self.interior = self.scale.position(float(target.values(start)[0]))
         if self.scale.bounded:
@@ -79,19 +77,14 @@ class ProfileCurve:
             start = self.starts[min(self.starts, key=lambda known: abs(known - t))]
             equation = self.target.minus(self.scale.value(t))
             try:
-                restriction = restrict(
-                    equation,
-                    start,
-                    problem.space,
-                    problem.objective,
-                    optimum.root if optimum.regular else None,
-                )
+                root = optimum.root if optimum.regular else None
+                restriction = restrict(equation, start, problem.space, problem.objective, root)
                 fit = fit_restricted(problem, restriction, persist=False)
                 if fit is not None and fit.optimum.outcome == "stalled":
                     fit = fit_restricted(problem, fit.restriction)
             except ImpossibleError:
                 fit = None
-            if fit is not None and fit.optimum.outcome in ("stalled", "unbounded"):
+            if fit is not None and fit.optimum.failed:
                 if 2 * (optimum.value - fit.optimum.value) < 50:
                     raise NoMaximumError(
                         f"The likelihood has no maximum that could be reached with the target at "

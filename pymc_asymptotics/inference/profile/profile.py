@@ -8,30 +8,28 @@ import numpy as np
 from scipy.special import chdtri
 
 from pymc_asymptotics.display.words import format_number
-from pymc_asymptotics.errors import HypothesisError, NoMaximumError
+from pymc_asymptotics.errors import HypothesisError, NoMaximumError, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.estimability import lasting_flat
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
 from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
+from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
-    few_groups,
+    model_caveats,
     moving_support,
     nuisance_on_boundary,
     support_boundaries,
-    warn_of,
 )
 from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, scalar_of
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
 from pymc_asymptotics.inference.hypotheses.testing import NullTest
 from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
 from pymc_asymptotics.inference.profile.result import Interval, Profile
-from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
+from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
 from pymc_asymptotics.numerics.threads import numerical_work
 from pymc_asymptotics.objectives.constrained.equations import Equations
 
@@ -73,18 +71,16 @@ def profile(
     wrapped = wrap(model)
     words, graph = scalar_of(wrapped.likelihood(), target)
     equation = equations_from(wrapped.likelihood(), graph)
-    problem, optimum, findings = wrapped.maximum("likelihood")
-    if optimum.outcome in ("stalled", "unbounded"):
+    problem, optimum, checks = wrapped.mle()
+    if optimum.failed:
         require_maximum(problem, optimum)
-    shaken = interior(optimum, problem.space) + 0.01 * equation.width * np.cos(
-        np.arange(len(optimum.x))
-    )
+    shaken = equation.shaken(interior(optimum, problem.space), 0.01)
     if not np.any(equation.jacobian(shaken)) or not np.isfinite(equation.values(optimum.x)[0]):
         raise HypothesisError(
             f"{words} does not vary with the parameters, or is undefined at the estimate."
         )
     cutoff = float(chdtri(1, 1 - ci_prob))
-    findings = [*findings, *few_groups(problem), *incidental_parameters(problem)]
+    findings = model_caveats(checks)
     traced, limits = _traced(problem, optimum, equation, cutoff)
     impossible = support_boundaries(problem, traced.optimum)
     if how.kind in ("bootstrap", "bartlett") or (how.kind == "auto" and impossible.any()):
@@ -93,13 +89,13 @@ def profile(
         values, failures = how.replicates(simulated, problem)
         bartlett = how.kind == "bartlett"
         cutoff = float(cutoff * np.nanmean(values) if bartlett else np.nanquantile(values, ci_prob))
-        findings = [f for f in findings if f.kind != "few_groups"] + failures
+        findings = [f for f in findings if f.severity != "calibration"] + failures
         traced, limits = _traced(problem, traced.optimum, equation, cutoff)
     if names := problem.density.owners(impossible):
         finding = moving_support(names)
         if how.kind in ("auto", "bootstrap"):
             remedy = "The cutoff is simulated instead."
-            finding = replace(finding, remedy=remedy, evidence={"expected": True})
+            finding = replace(finding, remedy=remedy, severity="note")
         findings.append(finding)
     interval = Interval(*map(traced.scale.value, limits))
     findings += _limit_findings(words, traced, interval, equation.jacobian(shaken)[0] != 0)
@@ -126,9 +122,7 @@ def _traced(
             traced = ProfileCurve(problem, optimum, target)
             return traced, [traced.limit(side, cutoff) for side in (-1, 1)]
         except HigherMaximumError as higher:
-            optimum = maximise(problem.objective.tracking(), higher.x, problem.space)
-            if optimum.outcome in ("stalled", "unbounded"):
-                require_maximum(problem, optimum)
+            optimum = restarted(problem, optimum, higher.x)
     raise NoMaximumError("The profile keeps finding higher maxima. See what `pma.diagnose` says.")
 
 
@@ -155,13 +149,10 @@ def _limit_findings(
             continue
         if finding.kind == "separation":
             found.append(replace(finding, remedy="A finite limit stays valid."))
-        elif (
-            finding.kind == "nonidentified"
-            and lasting_flat(problem.objective, optimum, problem.space).size
-        ):
+        elif finding.kind == "nonidentified":
             found.append(finding)
     for limit, end in zip(interval, (traced.scale.low, traced.scale.high), strict=True):
         if limit == end and np.isfinite(end):
             message = f"The interval reaches {words} = {end:g}, an edge, so it is one-sided."
-            found.append(Finding("boundary", names, message, LIFT, {"expected": True}))
+            found.append(Finding("boundary", names, message, LIFT, severity="note"))
     return found

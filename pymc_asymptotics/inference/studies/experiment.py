@@ -13,7 +13,7 @@ from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.studies.quantities import estimates
 from pymc_asymptotics.inference.studies.replication import Plan, Record, replicate
 from pymc_asymptotics.inference.studies.reuse import Recogniser
-from pymc_asymptotics.numerics.threads import numerical_work
+from pymc_asymptotics.numerics.threads import numerical_work, users_settings
 
 LARGER = 400  # times the largest size, so that the pseudo-true point is good to 0.05 se there
 
@@ -30,10 +30,9 @@ class Experiment:
     token: str
 
     def model(self, rng: np.random.Generator, n: int) -> Any:
-        data = self.simulate(rng, n)
-        # PyMC would repeat this for every replication.
-        with warnings.catch_warnings(action="ignore", category=ImputationWarning):
-            built = self.build(data)
+        # PyMC would repeat this warning for every replication.
+        with users_settings(), warnings.catch_warnings(action="ignore", category=ImputationWarning):
+            built = self.build(self.simulate(rng, n))
         if built is None:
             raise ModelError("`build` must return the model; it returned None.")
         return built
@@ -66,12 +65,12 @@ def pseudo_true(
     piece, found = min(LARGER * largest, max(20 * largest, 200_000)), []
     for _ in range(-(-LARGER * largest // piece)):
         try:
-            problem, optimum, _ = wrap(experiment.model(rng, piece)).maximum("likelihood")
-            outputs = problem.chosen(tuple(names))
-            found.append(estimates(problem, optimum, outputs).value)
+            solution = wrap(experiment.model(rng, piece)).mle()
+            found.append(estimates(solution, names).value)
         except AsymptoticsError as error:
             raise ModelError(
                 f"The pseudo-true point could not be estimated at n = {piece:,}, "
                 f"so pass `truth=`. {error}"
             ) from error
-    return outputs.split(np.median(found, 0) if problem.state else np.mean(found, 0))
+    outputs = solution.problem.chosen(tuple(names))
+    return outputs.split(np.median(found, 0) if solution.problem.state else np.mean(found, 0))

@@ -9,11 +9,13 @@ from scipy.special import logit, softmax
 
 from pymc_asymptotics.display.progress import progress
 from pymc_asymptotics.display.words import listing
-from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn
+from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.integration import refined
+from pymc_asymptotics.fitting.covariance.sandwich import units_of
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.search import search
+from pymc_asymptotics.fitting.solve import solve
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.studies.path_result import NormalityPath
 from pymc_asymptotics.inference.studies.quantities import (
@@ -23,9 +25,9 @@ from pymc_asymptotics.inference.studies.quantities import (
     marginal_segments,
     modes_left_out,
     true_posterior,
-    weighted_draws,
 )
-from pymc_asymptotics.inference.studies.subsets import Subsets, units_of
+from pymc_asymptotics.inference.studies.subsets import Subsets
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.posterior.marginals import from_segments
 from pymc_asymptotics.numerics.sampling.importance import WeightedDraws
@@ -82,7 +84,7 @@ def normality_path(
         )
     names = followed(whole, var_names)
     subsets = Subsets(wrapped)
-    units = units_of(whole, sum(int(np.prod(shape)) for shape in subsets.shapes.values()))
+    units = units_of(whole)
     if (total := units.max() + 1) < 3:
         raise ModelError(
             f"{listing(whole.density.data_names)} has too few independent terms ({total}) for "
@@ -102,9 +104,8 @@ def normality_path(
                 remedy = "Some of that size's columns are NaN."
                 findings.append(Finding("failed_refits", (), f"At n = {n:,}: {error}", remedy))
             advance()
-        findings += modes_left_out(wrapped.problem("unconstrained"), "all the data")
-    for finding in findings:
-        warn(finding)
+        findings += modes_left_out(wrapped, "all the data")
+    warn_of(findings)
     return NormalityPath(pd.concat(tables, names=["n", "variable"]), tuple(findings))
 
 
@@ -116,24 +117,19 @@ def _fill(
     rng: np.random.Generator,
 ) -> None:
     """The posterior's columns first, since they exist even where the MLE does not."""
-    posterior, natural, likelihood = subsets.problems(
-        included, "unconstrained", "posterior", "likelihood"
-    )
-    outputs = posterior.chosen(tuple(names))
-    posterior = true_posterior(posterior, rng).problem
-    weighted, normal = weighted_draws(
-        posterior, rng, int(np.clip(0.3 / posterior.objective.cost.value, 1000, 20_000))
-    )
-    segments = marginal_segments(posterior, outputs, weighted, normal, rng, 0.04, 0.002)
+    unconstrained, natural, likelihood = subsets.problems(included)
+    posterior = true_posterior(search(unconstrained), rng)
+    outputs = posterior.problem.chosen(tuple(names))
+    weighted, normal = posterior.weighted(afford(0.3, posterior.objective.cost.value, 1000, 20_000))
+    segments = marginal_segments(posterior, outputs, weighted, normal, 0.04, 0.002)
     marginals = [each and from_segments([each]) for each in segments]
     table["median"] = [m.quantile(0.5) if m else np.nan for m in marginals]
     table["sd"] = [m.sd if m else np.nan for m in marginals]
-    table["mode"] = estimates(natural, natural.optimum(), natural.chosen(tuple(names))).value
-    likelihood, optimum, _ = refined(likelihood, likelihood.optimum())
-    found = estimates(likelihood, optimum, likelihood.chosen(tuple(names)))
+    table["mode"] = estimates(search(natural), names).value
+    found = estimates(solve(likelihood), names)
     table["mle"], table["se"] = found.value, found.se
     transforms = [
-        getattr(posterior.snapshot.transforms.get(n), "name", "")
+        getattr(natural.snapshot.transforms.get(n), "name", "")
         for n, s in outputs.shapes.items()
         for _ in np.ndindex(s)
     ]
@@ -147,8 +143,10 @@ def _fill(
                 table.loc[label, "transformed_distance"] = marginal.distance(
                     scale(mle), se * slope(mle), scale
                 )
-    if optimum.regular and 1 < len(optimum.x) <= MOST_JOINT:
-        table["joint_distance"] = _joint_distance(posterior, weighted, likelihood, optimum)
+    if found.optimum.regular and 1 < len(found.optimum.x) <= MOST_JOINT:
+        table["joint_distance"] = _joint_distance(
+            unconstrained, weighted, likelihood, found.optimum
+        )
 
 
 def _joint_distance(

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms, unit_scores
-from pymc_asymptotics.fitting.discrete import leading_states
+from pymc_asymptotics.fitting.covariance.sandwich import unit_scores
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import asymptotic
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions, compute
@@ -18,7 +18,6 @@ from pymc_asymptotics.inference.studies.quantities import (
     labels_of,
     marginal_segments,
     true_posterior,
-    weighted_draws,
 )
 from pymc_asymptotics.inference.studies.reuse import Instance
 from pymc_asymptotics.numerics.optimize.classify import Optimum
@@ -60,7 +59,9 @@ class Record:
         try:
             return work(*arguments)
         except (AsymptoticsError, np.linalg.LinAlgError) as error:
-            kinds = [f.kind for f in error.findings] if isinstance(error, NoMaximumError) else []
+            kinds: list[str] = (
+                [f.kind for f in error.findings] if isinstance(error, NoMaximumError) else []
+            )
             self.failures[part] = ", ".join(kinds) or str(error).partition(". ")[0]
             return None
 
@@ -69,11 +70,10 @@ def replicate(instance: Instance, plan: Plan, rng: np.random.Generator) -> Recor
     record = Record()
     if not record.attempt("model", _require_labels, instance, plan):
         return record
-    if maximum := record.attempt("mle", instance.maximum):
-        fit = maximum.problem, maximum.optimum
-        record.attempt("mle", _likelihood, record, instance, plan, *fit)
+    if solution := record.attempt("mle", instance.mle):
+        record.attempt("mle", _likelihood, record, plan, solution)
         if plan.h0 is not None:
-            null = _null(instance, plan, *fit)
+            null = _null(instance, plan, solution.problem, solution.optimum)
             for test in TESTS:
                 record.attempt(test, _test, record, test, null, rng)
     record.attempt("posterior", _posterior, record, instance, plan, rng)
@@ -89,57 +89,46 @@ def _require_labels(instance: Instance, plan: Plan) -> bool:
     return True
 
 
-def _likelihood(
-    record: Record, instance: Instance, plan: Plan, problem: Problem, optimum: Optimum
-) -> None:
-    found = estimates(problem, optimum, problem.chosen(plan.names))
-    record.values |= {"mle": found.value, "se": found.se, "on_boundary": found.on_boundary}
-    if not optimum.root.size:
-        return
-    if instance.data and not problem.density.latents and not problem.state:
-        base, names = instance.wrapped.likelihood(), tuple(instance.data)
-        terms = instance.wrapped.kept(
-            "terms", lambda: base.joint_outputs(data_terms(base).graphs, names)
-        )
-        scores = terms.slopes((*instance.data.values(), optimum.x), optimum.root.T)
-    else:
-        scores = unit_scores(problem, optimum.x, optimum.root)
-    if scores.shape[1] > len(scores):
-        record.values["sandwich_se"] = (
-            np.linalg.norm(scores.T @ found.slopes, axis=0) + 0 * found.se
-        )
+def _likelihood(record: Record, plan: Plan, solution: Solution) -> None:
+    found, (problem, optimum, _) = estimates(solution, plan.names), solution
+    se = np.where(found.jacobian.any(0), found.se, np.nan)
+    record.values |= {"mle": found.value, "se": se, "on_boundary": found.on_boundary}
+    if optimum.root.size and (scores := unit_scores(problem, optimum.x, optimum.root)).shape[
+        1
+    ] > len(scores):
+        record.values["sandwich_se"] = np.linalg.norm(scores.T @ found.jacobian, axis=0) + 0 * se
 
 
 def _null(instance: Instance, plan: Plan, problem: Problem, optimum: Optimum) -> Null:
     wrapped = instance.wrapped
     read = wrapped.kept("null", lambda: Null.read(wrapped.likelihood(), plan.h0))
     named = tuple(name for name in problem.density.quantities if name in read.words)
-    return (Null.read(problem, plan.h0) if problem.reads_new_data(named) else read).on(
-        problem, optimum
+    moved = problem.differs_in(
+        ("chosen", named), map(problem.density.quantities.__getitem__, named)
     )
+    return (Null.read(problem, plan.h0) if moved else read).on(problem, optimum)
 
 
 def _test(record: Record, test: str, null: Null, rng: np.random.Generator) -> None:
     statistic = compute(null, TESTS[test], rng)
     reference = asymptotic(null, null.df, rng, statistic.boundary_covariance)
-    record.tests[test] = statistic.value, reference.tail(statistic.value), null.df
+    record.tests[test] = statistic.value, reference.sf(statistic.value), null.df
 
 
 def _posterior(record: Record, instance: Instance, plan: Plan, rng: np.random.Generator) -> None:
-    states = leading_states(instance.problem("unconstrained"), instance.wrapped.states, None, 12)
     masses, centres = [], []
     segments: list[list[Segments | None]] = []
-    for approximate in states:
-        state, optimum, *_, level = true_posterior(approximate, rng)
-        outputs = state.chosen(plan.names)
-        centres.append(outputs.flat(optimum.x))
-        if not len(optimum.x):
-            masses.append(optimum.value + level)
+    for solution in instance.modes():
+        posterior = true_posterior(solution, rng)
+        outputs, x = posterior.problem.chosen(plan.names), posterior.optimum.x
+        centres.append(outputs.flat(x))
+        if not len(x):
+            masses.append(posterior.optimum.value + posterior.correction.level)
             segments.append([None] * len(plan.truth))
             continue
-        weighted, normal = weighted_draws(state, rng, 100 if len(optimum.x) == 1 else 300)
-        masses.append(weighted.log_evidence + level)
-        segments.append(marginal_segments(state, outputs, weighted, normal, rng, 0.001, 0.01))
+        weighted, normal = posterior.weighted(100 if len(x) == 1 else 300)
+        masses.append(weighted.log_evidence + posterior.correction.level)
+        segments.append(marginal_segments(posterior, outputs, weighted, normal, 0.001, 0.01))
     shares, rows = softmax(masses), []
     for element, truth in enumerate(plan.truth):
         points = np.array(centres)[:, element]

@@ -1,14 +1,17 @@
 """One graph for all the models that `build` makes at one size."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.errors import AsymptoticsError
-from pymc_asymptotics.fitting.problem import Maximum, Problem
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.search import Solution
+from pymc_asymptotics.fitting.solve import solve, state_modes
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
@@ -36,27 +39,25 @@ class Instance:
         extra = [x for name, x in self.data.items() if name not in wrapped.snapshot.observed]
         # Sparsity follows from which group each row is in, so new groups need a new analysis.
         if base.state or (base.density.latents and any(x.dtype.kind != "f" for x in extra)):
-            problem = base.rebound(self.data)
-        else:
-            near = (
-                None if self.initvals else wrapped.kept(("pilot", target), lambda: _optimum(base))
-            )
-            problem = base.observing(self.data, near)
-        problem.initvals = self.initvals
-        return problem
+            return replace(base.rebound(self.data), initvals=self.initvals)
+        return replace(base.observing(self.data), initvals=self.initvals)
 
-    def maximum(self) -> Maximum:
-        """As `find_mle` would find it."""
-        problem, view = self.problem("likelihood"), self.wrapped.changed()
-        view.kept(("problem", "likelihood"), lambda: problem)
-        return view.maximum("likelihood")
-
-
-def _optimum(problem: Problem) -> Optimum | None:
-    try:
-        return problem.optimum()
-    except AsymptoticsError:
+    def _near(self, target: Target) -> Optimum | None:
+        """The pilot's maximum, which says which one is meant."""
+        if not self.data or self.initvals or self.wrapped.states:
+            return None
+        with suppress(AsymptoticsError):
+            return self.wrapped.modes(target, None, 0)[0].optimum
         return None
+
+    def mle(self) -> Solution:
+        """As `find_mle` would find it."""
+        return solve(self.problem("likelihood"), self.wrapped.states, self._near("likelihood"))
+
+    def modes(self) -> list[Solution]:
+        """The posterior's mode at each leading state."""
+        target: Target = "unconstrained"
+        return state_modes(self.problem(target), self.wrapped.states, 12, self._near(target))
 
 
 class Recogniser:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_asymptotics.errors import OptionError, warn
+from pymc_asymptotics.errors import OptionError, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.replicate import run_batches
@@ -107,7 +107,7 @@ def study(
         plan = Plan(tuple(names), labels_of(problem, names), flat, np.array(discrete), h0, ci_prob)
         radii = None if radius is None else _by_element("radius", radius, outputs.shapes)
         example = f"a simulated data set of size {sizes[-1]:,}"
-        rivals = modes_left_out(pilots[-1].problem("unconstrained"), example)
+        rivals = modes_left_out(pilots[-1], example)
         records, interrupted = _run(experiment, plan, sizes, replications, rng, n_jobs, progressbar)
     finally:
         experiment.forget()
@@ -117,8 +117,7 @@ def study(
     failures = failure_table(records)
     findings = _findings(records, failures, replications * len(sizes) * interrupted)
     findings += tuple(rivals)
-    for finding in findings:
-        warn(finding)
+    warn_of(findings)
     return Study(
         pd.concat(tables, names=["n", "variable"]),
         rejections,

@@ -102,7 +102,7 @@ class Elimination:
         self.tail = np.flatnonzero(alive)
         if len(self.tail) > MAX_DENSE:
             raise TooMuchFillError
-        self.tail_block = self._block(self.tail)
+        self.tail_block, self.calls = self._block(self.tail), len(self.levels)
         self.work += size + len(self.tail) ** 2 * (1 + len(self.tail) / 300)
 
     def _slots_of(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -162,16 +162,16 @@ class Elimination:
         self.work += min(2 * pairs, dense_work) + 2 * len(own)
         return True
 
-    def factor(self, values: np.ndarray, ridge: np.ndarray | None = None) -> Factor:
+    def factor(self, values: np.ndarray, ridge: np.ndarray | None = None) -> LevelFactor:
         """`values` are at the pattern's entries; `ridge` is added to the diagonal."""
         work = np.zeros((*values.shape[:-1], self.slots))
         work[..., self.entry_slot] = values
         if ridge is not None:
             work[..., : self.size] += ridge
-        roots, multipliers = np.empty((*values.shape[:-1], self.size)), []
+        diagonal, multipliers = np.empty((*values.shape[:-1], self.size)), []
         for level in self.levels:
             pivots, edges = work.take(level.nodes, -1), work.take(level.slot, -1)
-            roots[..., level.nodes] = np.sqrt(np.where(pivots > 0, pivots, np.nan))
+            diagonal[..., level.nodes] = np.sqrt(np.where(pivots > 0, pivots, np.nan))
             multipliers.append(edges / pivots.take(level.owner, -1))
             if len(level.slot):
                 level.update(work, edges, multipliers[-1])
@@ -180,43 +180,37 @@ class Elimination:
             if len(self.tail)
             else work[..., :0, None]
         )
-        roots[..., self.tail] = np.diagonal(tail, axis1=-2, axis2=-1)
-        return Factor(self, roots, multipliers, tail)
+        diagonal[..., self.tail] = np.diagonal(tail, axis1=-2, axis2=-1)
+        return LevelFactor(self, diagonal, multipliers, tail)
 
 
-@dataclass(frozen=True)
-class Factor:
-    """A = C C'. `roots` is C's diagonal, and holds a NaN wherever A is not positive definite."""
+@dataclass
+class LevelFactor:
+    """A `cholesky.Factor` as the multipliers of each level and a dense tail."""
 
     plan: Elimination
-    roots: np.ndarray
+    diagonal: np.ndarray
     multipliers: list[np.ndarray]
     tail: np.ndarray
 
-    @property
-    def half_log_determinant(self) -> np.ndarray:
-        return np.log(self.roots).sum(-1)
-
-    def _like(self, x: np.ndarray) -> np.ndarray:
-        return np.array(np.broadcast_to(x, np.broadcast_shapes(x.shape, self.roots.shape)))
-
     def whiten(self, b: np.ndarray) -> np.ndarray:
         """C^-1 b."""
-        plan, b = self.plan, self._like(b)
+        plan, shape = self.plan, np.broadcast_shapes(b.shape, self.diagonal.shape)
+        b = np.array(np.broadcast_to(b, shape))
         for level, multipliers in zip(plan.levels, self.multipliers, strict=True):
             if len(level.slot):
                 sources = b.take(level.nodes[level.owner], -1)
                 b[..., level.touched] -= level.by_neighbour(multipliers * sources)
-        z = b / self.roots
+        z = b / self.diagonal
         if len(plan.tail):
             z[..., plan.tail] = dense.solve_triangular(self.tail, b[..., plan.tail, None], True)[
                 ..., 0
             ]
         return z
 
-    def spread(self, z: np.ndarray) -> np.ndarray:
+    def unwhiten(self, z: np.ndarray) -> np.ndarray:
         """C'^-1 z, which has covariance A^-1 if z is standard normal."""
-        plan, x = self.plan, z / self.roots
+        plan, x = self.plan, z / self.diagonal
         if len(plan.tail):
             x[..., plan.tail] = dense.solve_triangular(
                 self.tail.mT, z[..., plan.tail, None], False
@@ -227,18 +221,18 @@ class Factor:
         return x
 
     def solve(self, b: np.ndarray) -> np.ndarray:
-        return self.spread(self.whiten(b))
+        return self.unwhiten(self.whiten(b))
 
-    def inverse(self) -> np.ndarray:
-        """A^-1 at every slot of the factor, by Takahashi's recurrences."""
+    def selected_inverse(self) -> tuple[np.ndarray, np.ndarray]:
+        """By the recurrences of Takahashi, Fagan and Chin (1973)."""
         plan = self.plan
-        inverse = np.zeros((*self.roots.shape[:-1], plan.slots))
+        inverse = np.zeros((*self.diagonal.shape[:-1], plan.slots))
         if len(plan.tail):
             inverse[..., plan.tail_block] = dense.cholesky_inverse(self.tail)
         for level, multipliers in zip(plan.levels[::-1], self.multipliers[::-1], strict=True):
-            inverse[..., level.nodes] = self.roots.take(level.nodes, -1) ** -2
+            inverse[..., level.nodes] = self.diagonal.take(level.nodes, -1) ** -2
             if len(level.slot):
                 pulled = level.inverse_times(inverse, multipliers)
                 inverse[..., level.slot] = -pulled
                 inverse[..., level.nodes] += level.by_owner(multipliers * pulled)
-        return inverse
+        return inverse[..., : plan.size], inverse.take(plan.entry_slot, -1)

@@ -1,22 +1,19 @@
-"""What kind of place an ascent has reached: a maximum, an edge, a ridge or a slope to infinity."""
+"""What kind of place an ascent has reached: a maximum, a boundary, a ridge or infinity."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Literal
 
 import numpy as np
 
 from pymc_asymptotics.numerics.linalg.dense import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
-from pymc_asymptotics.numerics.optimize.newton import Ascent, Style, ascend
+from pymc_asymptotics.numerics.optimize.flat import flat_by_walking, flat_off_boundary
+from pymc_asymptotics.numerics.optimize.newton import PLAIN, Ascent, Style, ascend
 from pymc_asymptotics.numerics.optimize.nonsmooth import ascend_nonsmooth
 from pymc_asymptotics.numerics.optimize.scans import (
-    NEGLIGIBLE,
     VISIBLE,
     believable_scale,
-    best_across,
     curved_divergence,
     is_pointed,
     past_inflection,
@@ -28,9 +25,6 @@ from pymc_asymptotics.numerics.optimize.scans import (
 
 type Outcome = Literal["maximum", "diverges", "unbounded", "stalled"]
 
-RETRIES = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500))
-SCATTERED = Style(0.7, 3.0, 300)
-
 
 @dataclass(frozen=True)
 class Optimum:
@@ -39,7 +33,8 @@ class Optimum:
     `boundary` is +1 or -1 for a coordinate held on its way to infinity, and `kink` marks those held
     where the function is not smooth. The columns of `flat` span the directions without curvature,
     and `root @ root.T` inverts the curvature in the others. `direction` is the way out when the
-    outcome is "diverges" or "unbounded".
+    outcome is "diverges" or "unbounded". It is `doubtful` if Newton's method crept up to it, or if
+    the way there forked: a mixture started with its components alike can put two on one cluster.
     """
 
     outcome: Outcome
@@ -50,7 +45,8 @@ class Optimum:
     kink: np.ndarray
     flat: np.ndarray
     root: np.ndarray
-    direction: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    direction: np.ndarray
+    doubtful: bool = False
 
     @property
     def regular(self) -> bool:
@@ -60,9 +56,10 @@ class Optimum:
     def isolated(self) -> bool:
         return self.outcome == "maximum" and not self.flat.shape[1]
 
-    @cached_property
-    def covariance(self) -> np.ndarray:
-        return self.root @ self.root.T
+    @property
+    def failed(self) -> bool:
+        """Whether its height means nothing. One that diverges still gives the supremum."""
+        return self.outcome in ("stalled", "unbounded")
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -71,61 +68,16 @@ class Optimum:
         return np.where(self.root.any(1) & (scale > 0), scale, 1.0)
 
 
+@np.errstate(all="ignore")
 def maximise(
-    objective: Objective,
-    start: np.ndarray,
-    space: Space,
-    other_starts: Iterable[np.ndarray] | None = None,
-    near: np.ndarray | None = None,
-) -> Optimum:
-    """A verified maximum, trying harder from `other_starts` when the first is in doubt.
-
-    It is when it is not isolated, when Newton's method crept up to it, or when the way there
-    forked: a mixture started with all its components alike can end with two on one cluster.
-    """
-    with np.errstate(all="ignore"):
-        best, doubted = _settle(objective, start, space, Style(), near)
-        cheap = objective.cost.hessian < 0.005
-        doubted = doubted and cheap
-        if other_starts is None or (best.isolated and not doubted):
-            return best
-        again = cheap or best.outcome == "stalled"
-        attempts = chain(
-            ((start, style) for style in RETRIES if again), ((x, SCATTERED) for x in other_starts)
-        )
-        confirmations = 0
-        for x, style in attempts:
-            if not np.isfinite(objective.values(x)):
-                continue
-            found, _ = _settle(objective, x, space, style, None)
-            same = found.outcome == best.outcome and abs(found.value - best.value) < 1e-4
-            confirmations += same and x is not start
-            if _preferred(found, best) and (found.regular or not best.isolated):
-                best, confirmations = found, 0
-            if (best.isolated and not doubted) or confirmations >= (3 if cheap else 1):
-                break
-        return best
-
-
-def _preferred(new: Optimum, old: Optimum) -> bool:
-    """An interior maximum beats a spike of any height; otherwise the higher point wins."""
-    if "unbounded" in (new.outcome, old.outcome):
-        other = old if new.outcome == "unbounded" else new
-        return other.isolated == (other is new) and new.outcome != old.outcome
-    if old.outcome == "stalled" and new.outcome != "stalled":
-        return new.value > old.value - 1e-3
-    return new.value > old.value + (1e-3 if new.outcome == "stalled" else NEGLIGIBLE)
-
-
-def _settle(
     objective: Objective,
     x: np.ndarray,
     space: Space,
-    style: Style,
-    near: np.ndarray | None,
+    style: Style = PLAIN,
+    near: np.ndarray | None = None,
     restarts: int = 2,
-) -> tuple[Optimum, bool]:
-    """Climb, hold what reaches an edge or a kink, and examine the rest; and any doubt."""
+) -> Optimum:
+    """Ascend, hold what reaches a boundary or a kink, and examine the rest."""
     size, steepest, doubted = len(x), np.zeros(len(x)), False
     boundary, kink, idle = np.zeros(size, int), np.zeros(size, bool), np.zeros(size, bool)
     for _ in range(12):
@@ -141,7 +93,7 @@ def _settle(
         travelled = np.where(space.logarithmic, x - space.neutral, 0)
         spike = (np.abs(travelled) > 18) & ~(gradient * np.sign(travelled) < 0.05)
         if spike.any() and not top.converged:
-            return _failure("unbounded", x, top.value, np.sign(travelled) * spike), doubted
+            return _failure("unbounded", x, top.value, np.sign(travelled) * spike)
         reach = np.where(space.logarithmic, 1, np.abs(x) + np.abs(space.neutral) + (x == 0))
         weak = space.logarithmic & ~kink & ~(np.abs(curvature) > 1e-2)
         better, sides, level = scan_boundaries(objective, x, top.value, np.flatnonzero(weak), space)
@@ -155,7 +107,7 @@ def _settle(
                 if top.converged:
                     break
                 credible = top.value - 1e3 * rounding_noise(objective, x, space.logarithmic)
-                return _failure("stalled", x, credible, np.zeros(size)), doubted
+                return _failure("stalled", x, credible, np.zeros(size))
             x[free], kink[free] = nonsmooth
             if not kink.any():
                 style = replace(style, iterations=30)
@@ -166,21 +118,27 @@ def _settle(
                 break
             x, kink = x if better is None else better, kink | cornered
     else:
-        return _failure("stalled", x, top.value, np.zeros(size)), doubted
+        return _failure("stalled", x, top.value, np.zeros(size))
     inner = _examine(part, top, space.only(free))
     if restarts and (higher := past_inflection(part, inner.x, inner.flat, inner.root)) is not None:
         x[free] = higher
-        return _settle(objective, x, space, style, None, restarts - 1)
-    x[free] = inner.x
-    lift, hessian = np.eye(size), np.zeros((size, size))
-    hessian[np.ix_(free, free)] = inner.hessian
+        return maximise(objective, x, space, style, None, restarts - 1)
+    doubted = doubted or (objective.exact and top.decrement > 1e-8 and free.all())
     if free.all():
-        return inner, doubted or (objective.exact and top.decrement > 1e-8)
-    flat = np.hstack([lift[:, free] @ inner.flat, lift[:, idle]])
-    root, direction = lift[:, free] @ inner.root, lift[:, free] @ inner.direction
-    return Optimum(
-        inner.outcome, x, inner.value, hessian, boundary, kink, flat, root, direction
-    ), doubted
+        return replace(inner, doubtful=doubted)
+    lifted = embedded(inner, x, free, idle)
+    return replace(lifted, boundary=boundary, kink=kink, doubtful=doubted)
+
+
+def embedded(inner: Optimum, x: np.ndarray, free: np.ndarray, idle: np.ndarray) -> Optimum:
+    """An optimum over the `free` coordinates of `x`, in all of them; the `idle` ones are flat."""
+    lift, hessian = np.eye(len(x))[:, free], np.zeros((len(x), len(x)))
+    x = x.copy()
+    x[free], hessian[np.ix_(free, free)] = inner.x, inner.hessian
+    boundary, kink = (lift @ inner.boundary).astype(int), lift @ inner.kink > 0
+    flat = np.hstack([lift @ inner.flat, np.eye(len(x))[:, idle]])
+    root, way = lift @ inner.root, lift @ inner.direction
+    return Optimum(inner.outcome, x, inner.value, hessian, boundary, kink, flat, root, way)
 
 
 def _failure(outcome: Outcome, x: np.ndarray, value: float, direction: np.ndarray) -> Optimum:
@@ -206,33 +164,10 @@ def _examine(objective: Objective, top: Ascent, space: Space) -> Optimum:
     spurious = max(doubtful, min(30 * np.sqrt(top.decrement), 1e-3))
     if has_cholesky(-top.hessian / np.outer(scale, scale) - spurious * np.eye(size)):
         return replace(optimum, hessian=top.hessian, root=inverse_root(-top.hessian))
-    x, hessian = top.x, top.hessian
-    for _ in range(2):
-        curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
-        kept = curvatures > spurious
-        firm = vectors[:, kept] / scale[:, None] / np.sqrt(curvatures[kept])
-        x = x + firm @ (objective.gradients(x)[1] @ firm)
-        hessian = objective.hessian(x, hessian)
-        if not np.isfinite(hessian / np.outer(scale, scale)).all():
-            return replace(optimum, outcome="stalled")
-    curvatures, vectors = np.linalg.eigh(-hessian / np.outer(scale, scale))
-    vectors = vectors / scale[:, None]
-    flat = curvatures < 2e-15 * size
-    for k in np.flatnonzero(~flat & (curvatures < doubtful)):
-        others = vectors[:, k + 1 :] / np.sqrt(curvatures[k + 1 :])
-        step = 0.1 * vectors[:, k] / np.sqrt(curvatures[k])
-        step /= max(2 * np.abs(step[space.logarithmic]).max(initial=0), 1)
-        expected = -step @ hessian @ step / 2
-        drops = top.value - np.array(
-            [best_across(objective, x + s, others)[1] for s in (step, -step)]
-        )
-        flat[k] = expected < 1e-3 * NEGLIGIBLE or drops.min() < 0.05 * expected
-        if flat[k] and drops.min() < -1e-4:
-            return replace(optimum, outcome="stalled")
-    if curvatures[0] < -min(100 * doubtful, 3e-3):
+    if (found := flat_by_walking(objective, top, space, scale, spurious, doubtful)) is None:
         return replace(optimum, outcome="stalled")
-    root = vectors[:, ~flat] / np.sqrt(curvatures[~flat])
-    return replace(optimum, x=x, hessian=hessian, flat=vectors[:, flat], root=root)
+    x, hessian, flat, root = found
+    return replace(optimum, x=x, hessian=hessian, flat=flat, root=root)
 
 
 def _divergence(
@@ -253,8 +188,16 @@ def _divergence(
     return curved_divergence(objective, top, space) if way is None else way
 
 
+def lasting_flat(objective: Objective, optimum: Optimum, space: Space) -> np.ndarray:
+    """The flat directions, less those due to another coordinate being on its boundary."""
+    if not optimum.boundary.any() or not (flat := optimum.flat).size:
+        return optimum.flat
+    steps = 0.1 * flat.T / np.abs(flat.T * optimum.scale).max(1, keepdims=True)
+    return flat[:, flat_off_boundary(objective, interior(optimum, space), steps)]
+
+
 def interior(optimum: Optimum, space: Space) -> np.ndarray:
-    """A start near the peak from which an ascent is not stuck on an edge or a plateau."""
+    """A start near the optimum from which an ascent is not stuck on a boundary or a plateau."""
     if optimum.outcome != "maximum":
         return space.neutral
     return np.where(optimum.boundary, space.neutral + 1.5 * optimum.boundary, optimum.x)

@@ -1,63 +1,231 @@
-"""A search for other local maxima, as thorough as the cost of an evaluation allows."""
+"""The one search for a function's local maxima."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
+from scipy.special import softmax
 
+from pymc_asymptotics.numerics.budget import afford
+from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
-from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
 from pymc_asymptotics.numerics.optimize.newton import Style, ascend
+from pymc_asymptotics.numerics.optimize.scans import NEGLIGIBLE, VISIBLE, rounding_noise
+from pymc_asymptotics.numerics.optimize.starts import NONLINEAR, SCALE, scanned, scattered
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
-MOST_MODES = 8
+MATERIAL = 0.02  # the share of the mass from which a mode counts
+SECONDS = 0.05  # estimated work that any search may take; a costly fit's takes two Hessians' time
+STARTS, FEWEST_ASCENTS, MOST_MODES = 48, 8, 8
+RETRIES, SCATTERED = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500)), Style(0.7, 3.0, 300)
 
 
-def other_optima(
-    objective: Objective, first: Optimum, space: Space, starts: np.ndarray, seconds: float
-) -> list[Optimum]:
-    """Regular maxima apart from `first`, from as many of `starts` as `seconds` of work buys."""
-    cost, normal = objective.cost, Normal(first.x, first.root)
-    whitened = Slice(objective, first.x, first.root)
-    near = 1.5 + 0.5 * np.sqrt(objective.size)
+@dataclass(frozen=True)
+class Search:
+    """Where to look. What takes time to make is a function, since most searches never need it.
+
+    `kinds` says what each coordinate may hide, and `width` is the prior's. `seeds(x, root, count)`
+    are starts around a maximum. `subsample(seconds)` is the objective on enough of the data to
+    cut a job that long down to size, and its share of them. A `guided` search keeps the first.
+    """
+
+    kinds: np.ndarray
+    width: Callable[[], np.ndarray]
+    seeds: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
+    subsample: Callable[[float], tuple[Objective, float]]
+    starts: int | None = None
+    guided: bool = False
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The distinct `optima` in the order found, and whether others were `searched` for."""
+
+    optima: tuple[Optimum, ...]
+    searched: bool = False
+    guided: bool = False
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Of the mass, by Laplace's method; an irregular optimum is as wide as the widest."""
+        values = np.array([each.value for each in self.optima])
+        volumes = [np.linalg.slogdet(o.root)[1] if o.regular else -np.inf for o in self.optima]
+        widest = np.nan_to_num(max(volumes), neginf=0)
+        return softmax(np.nan_to_num(values + np.nan_to_num(volumes, neginf=widest)))
+
+    @cached_property
+    def best(self) -> Optimum:
+        """The highest with material mass, or a mixture would trade its maximum for a near spike."""
+        best = self.optima[0]
+        for other, share in zip(self.optima, self.shares, strict=True):
+            if share > MATERIAL and other.value > best.value + VISIBLE and not self.guided:
+                best = other
+        return best
+
+    def by_mass(self, least: float) -> list[Optimum]:
+        """Those that hold more than the `least` share, the heaviest first."""
+        order = np.argsort(-self.shares.round(6), kind="stable")
+        return [self.optima[i] for i in order if self.shares[i] > least]
+
+    def including(self, new: Optimum) -> Modes:
+        """With one more, unless it is among them already."""
+        known = self.near(new.x, 0.1) or any(
+            not (each.regular and new.regular) and abs(each.value - new.value) < VISIBLE
+            for each in self.optima
+        )
+        return self if known else Modes((*self.optima, new), self.searched, self.guided)
+
+    def near(self, x: np.ndarray, sds: float) -> bool:
+        return any(o.regular and -(x - o.x) @ o.hessian @ (x - o.x) < sds**2 for o in self.optima)
+
+
+@np.errstate(all="ignore")
+def find_modes(
+    objective: Objective,
+    start: np.ndarray,
+    space: Space,
+    search: Search,
+    near: np.ndarray | None = None,
+) -> Modes:
+    """The maximum that `start` leads to, and any others. `near` is a Hessian from close by."""
+    first = _first(objective, start, space, search, near)
+    wanted = search.kinds.any() and search.starts != 1 and not first.failed
+    modes = Modes((first,), wanted or not search.kinds.any(), search.guided)
+    for _ in range(3 * wanted):  # again around a better one, whose neighbours may be better still
+        centre, modes = modes.best, _others(objective, modes, space, search)
+        if modes.best is centre:
+            break
+    return modes
+
+
+def _first(
+    objective: Objective, start: np.ndarray, space: Space, search: Search, near: np.ndarray | None
+) -> Optimum:
+    """One verified maximum, with other styles and starts while the first ascent is in doubt."""
+    best, cheap = maximise(objective, start, space, near=near), objective.cost.hessian < 0.005
+    doubted = best.doubtful and cheap  # a costly one is left to the search that follows
+    if best.isolated and not doubted:
+        return best
+    styles = RETRIES if cheap or best.outcome == "stalled" else ()
+    neutral = [space.neutral] * (not np.array_equal(start, space.neutral))
+    others = chain(neutral, scattered(objective, start, space, search.width()))
+    confirmations = 0
+    for x, style in chain(((start, style) for style in styles), ((x, SCATTERED) for x in others)):
+        if not np.isfinite(objective.values(x)):
+            continue
+        found = maximise(objective, x, space, style)
+        same = found.outcome == best.outcome and abs(found.value - best.value) < 1e-4
+        confirmations += same and x is not start
+        if _preferred(found, best) and (found.regular or not best.isolated):
+            best, confirmations = found, 0
+        if (best.isolated and not doubted) or confirmations >= (3 if cheap else 1):
+            break
+    return best
+
+
+def _preferred(new: Optimum, old: Optimum) -> bool:
+    """An interior maximum beats a spike of any height; otherwise the higher point wins."""
+    if "unbounded" in (new.outcome, old.outcome):
+        other = old if new.outcome == "unbounded" else new
+        return other.isolated == (other is new) and new.outcome != old.outcome
+    if old.outcome == "stalled" and new.outcome != "stalled":
+        return new.value > old.value - VISIBLE
+    return new.value > old.value + (VISIBLE if new.outcome == "stalled" else NEGLIGIBLE)
+
+
+def _others(objective: Objective, modes: Modes, space: Space, search: Search) -> Modes:
+    """Rough ascents on a subsample, and then the promising ones polished on all the data."""
+    best, cost, size = modes.best, objective.cost, objective.size
+    seconds, screen, share = max(SECONDS, 2 * cost.hessian), objective, 1.0
+    count = search.starts - 1 if search.starts else STARTS * (search.kinds.max() >= NONLINEAR)
+    if count:
+        screen, share = search.subsample(20 * count * cost.gradient)
+    ends = space.beside(best.x, _rough_ascents(screen, share, best, space, search, count, seconds))
+    values, near = objective.values(ends), 1.5 + 0.5 * np.sqrt(size)
+    # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
+    floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
+    attempts = afford(seconds, 5 * (cost.hessian + cost.call), 2, 2 * MOST_MODES)
+    for index in np.argsort(-values)[: (values > floor).sum()]:
+        higher = values[index] > modes.best.value
+        if modes.near(ends[index], near / np.sqrt(share)) or not (attempts > 0 or higher):
+            continue
+        attempts -= 1
+        top = ascend(objective, ends[index], space.logarithmic, Style(iterations=30))
+        higher = top.value > modes.best.value + VISIBLE
+        if not (higher or (top.converged and len(modes.optima) < MOST_MODES)):
+            continue
+        found = maximise(objective, space.beside(best.x, top.x), space)
+        credible = rounding_noise(objective, found.x, space.logarithmic) < VISIBLE / 10
+        if credible and (found.isolated or (higher and not found.failed)):
+            modes = modes.including(found)
+    return modes
+
+
+def _rough_ascents(
+    objective: Objective,
+    share: float,
+    best: Optimum,
+    space: Space,
+    search: Search,
+    count: int,
+    seconds: float,
+) -> np.ndarray:
+    """Where ascents end that do not lead back to `best`. They all go in one batch."""
+    cost, kinds, size = objective.cost, search.kinds, objective.size
+    x = best.x if best.regular else interior(best, space)
+    scales = np.flatnonzero(space.logarithmic & (kinds >= SCALE))
+    width = search.width() if count or len(scales) < np.count_nonzero(kinds) else np.ones(size)
+    starts = scanned(objective, x, space, kinds, width, seconds / 5)[:6]
+    each = 20 * cost.gradient + 2e-7 * size**2
+    scales = scales[: afford(seconds - 15 * cost.call, 2 * each, 0, 4 * (not count) or 2)]
+    if not (count or len(starts) or len(scales)):
+        return starts
+    root = (
+        best.root / np.sqrt(share)
+        if best.regular
+        else np.diag(np.minimum(widths(objective.values, x, 0.5), search.width()))
+    )
+
+    def ascents(
+        frame: Normal, z: np.ndarray, steps: int, held: np.ndarray | None = None
+    ) -> np.ndarray:
+        def gradients(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, g = Slice(objective, frame.mean, root).gradients(z)
+            return values, g if held is None else g - np.vecdot(g, held[rows])[:, None] * held[rows]
+
+        return ascend_together(
+            gradients, z, steps, 10.0, 1e-2, returning if frame is home and held is None else None
+        )[0]
 
     def returning(z: np.ndarray, g: np.ndarray) -> np.ndarray:
         distance = np.linalg.norm(z, axis=1)
-        return (distance < near) | (np.linalg.norm(z + g, axis=1) < 0.3 * distance)
-
-    with np.errstate(all="ignore"):
-        z = normal.whiten(starts)
-        z = z[np.linalg.norm(z, axis=1) > 2 * near]
-        afforded = int(seconds / (20 * cost.gradient + 2e-7 * objective.size**2))
-        screened = z[afforded : afforded + max(int(seconds / (12 * cost.value + 1e-9)), 4)]
-        # A start from which the way to the mode is not all uphill probably belongs to another.
-        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], screened))
-        dips = (np.diff(path, axis=0) < 0).any(0)
-        suspects = screened[dips][np.argsort(-path[0, dips])][: max(afforded // 2, 2)]
-        if not len(z := np.vstack([z[:afforded], suspects])):
-            return []
-        # However few the starts, each step pays for a call.
-        steps = int(np.clip(seconds / cost.call, 15, 40))
-        z, values, _ = ascend_together(
-            lambda z, _: whitened.gradients(z), z, steps, 10.0, 1e-2, returning
+        near = (distance < 1.5 + 0.5 * np.sqrt(size)) | (
+            np.linalg.norm(z + g, axis=1) < 0.3 * distance
         )
-        away = ~returning(z, whitened.gradients(z)[1])
-    ends, values, found = normal.place(z[away]), values[away], [first]
-    attempts = int(np.clip(seconds / (5 * cost.hessian + 5 * cost.call), 2, 2 * MOST_MODES))
-    for index in np.argsort(-values):
-        if not values[index] > first.value - 15 - objective.size or not attempts:
-            break
-        if len(found) < MOST_MODES and not _known(found, ends[index], near):
-            attempts -= 1
-            with np.errstate(all="ignore"):
-                top = ascend(objective, ends[index], space.logarithmic, Style(iterations=30))
-            if not top.converged:
-                continue
-            optimum = maximise(objective, top.x, space)
-            if optimum.regular and not _known(found, optimum.x, 0.1):
-                found.append(optimum)
-    return found[1:]
+        return near & best.regular
 
-
-def _known(optima: list[Optimum], x: np.ndarray, distance: float) -> bool:
-    return any(
-        -(x - optimum.x) @ optimum.hessian @ (x - optimum.x) < distance**2 for optimum in optima
-    )
+    home = Normal(x, root)
+    if share < 1 and best.regular:  # the subsample's own maximum is a few of its sds away
+        home = Normal(home.place(ascents(Normal(x, root), np.zeros((1, size)), 10)[0]), root)
+    z, whitened = home.whiten(starts), Slice(objective, home.mean, root)
+    if len(scales):  # a scale is held far below and far above its value, while the rest adjust
+        ways, offsets = np.tile(root[scales], (2, 1)), np.repeat([-5, 2], len(scales))
+        held = ways / np.linalg.norm(ways, axis=1, keepdims=True)
+        moved = home.mean + np.eye(size)[np.tile(scales, 2)] * offsets[:, None]
+        z = np.vstack([z, ascents(home, home.whiten(moved), 8, held)])
+    if count:
+        seeds = home.whiten(search.seeds(x, root, count))
+        seeds = seeds[~returning(seeds / 2, np.inf * seeds)]
+        afforded = count if search.starts else afford(seconds, each, FEWEST_ASCENTS, count)
+        # A start from which the way home is not all uphill probably belongs to another maximum.
+        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], rest := seeds[afforded:]))
+        dips = (np.diff(path, axis=0) < 0).any(0)
+        z = np.vstack(
+            [z, seeds[:afforded], rest[dips][np.argsort(-path[0, dips])][: afforded // 2]]
+        )
+    z = ascents(home, z, afford(seconds, cost.call, 20, 40))
+    return home.place(z[~returning(z, whitened.gradients(z)[1])])

@@ -136,7 +136,7 @@ def past_inflection(
 
 def rounding_noise(objective: Objective, x: np.ndarray, logarithmic: np.ndarray) -> float:
     """How much the function jitters here; far out on a log scale, cancellation can swamp it."""
-    values = objective.values(x + np.outer(1e-8 * np.arange(8), logarithmic))
+    values = objective.values(x + np.outer(1e-8 * np.arange(8), logarithmic + 0.1 * x))
     return float(np.abs(np.diff(values, 2)).max()) if np.isfinite(values).all() else 0.0
 
 

@@ -24,25 +24,25 @@ class Chains:
     acceptance: float = 1.0
 
     def __post_init__(self) -> None:
-        self.values, self.slopes = self.gradients(self.z)
+        self.values, self.gradient = self.gradients(self.z)
 
     def move(self, rng: np.random.Generator) -> np.ndarray:
         """One transition for every point, then a new step size. Returns who diverged."""
         count = int(min(np.ceil(1.5 / self.step), self.most_steps))
         angle = self.step * np.exp(rng.uniform(-0.7, 0.3, (*self.z.shape[:-1], 1)))
         cos, sin = np.cos(angle), np.sin(angle)
-        z, slopes, momentum = self.z, self.slopes, rng.standard_normal(self.z.shape)
+        z, gradient, momentum = self.z, self.gradient, rng.standard_normal(self.z.shape)
         before = self.values - np.square(momentum).sum(-1) / 2
         for _ in range(count):
-            momentum = momentum + angle / 2 * (slopes + z)
+            momentum = momentum + angle / 2 * (gradient + z)
             z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
-            values, slopes = self.gradients(z)
-            slopes = np.nan_to_num(slopes, nan=0, posinf=0, neginf=0)
-            momentum = momentum + angle / 2 * (slopes + z)
+            values, gradient = self.gradients(z)
+            gradient = np.nan_to_num(gradient, nan=0, posinf=0, neginf=0)
+            momentum = momentum + angle / 2 * (gradient + z)
         change = np.nan_to_num(values - np.square(momentum).sum(-1) / 2 - before, nan=-np.inf)
         taken = np.log(rng.random(change.shape)) < change
         self.z = np.where(taken[..., None], z, self.z)
-        self.slopes = np.where(taken[..., None], slopes, self.slopes)
+        self.gradient = np.where(taken[..., None], gradient, self.gradient)
         self.values = np.where(taken, values, self.values)
         self.acceptance = float(np.exp(np.minimum(change, 0)).mean())
         self.step = min(self.step * np.exp(1.5 * (self.acceptance - 0.8)), 1.5)

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
-from pymc_asymptotics.numerics.differences import along
+from pymc_asymptotics.numerics.differences import along, gradient_from_values
 
 
 class Equations:
@@ -37,15 +37,17 @@ class Equations:
         other._offset = self._offset + offset
         return other
 
+    def shaken(self, x: np.ndarray, size: float) -> np.ndarray:
+        """A point near `x` at which no coincidence, such as a zero slope, is likely."""
+        return x + size * self.width * np.cos(np.arange(len(x)))
+
     def values(self, x: np.ndarray) -> np.ndarray:
         return (self._values(x)[0] - self._offset)[..., self._rows]
 
     def pull(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The gradient of `weights @ h`."""
         if self._pull is None:
-            steps = 1e-5 * np.diag(self.width)
-            change = self.values(x[..., None, :] + steps) - self.values(x[..., None, :] - steps)
-            return np.matvec(change, weights) / (2e-5 * self.width)
+            return np.vecmat(weights, gradient_from_values(self.values, x, 1e-5 * self.width))
         full = np.zeros((*weights.shape[:-1], len(self._offset)))
         full[..., self._rows] = weights
         return self._pull(x, full)[1]

@@ -158,7 +158,7 @@ def _on_boundaries(
     """The equations left once the edges are reached, a solution, the edge, and what is pinned."""
     metric, origin, ordinary = np.diag(equations.width), x, []
     boundary, pinned = np.zeros(len(x), int), np.zeros(len(x), bool)
-    shaken = x + 0.1 * equations.width * np.cos(np.arange(len(x)))
+    shaken = equations.shaken(x, 0.1)
     unbounded = ~equations.jacobian(shaken)[:, space.logarithmic].any(1)
     for row in range(equations.count):
         one = equations.only(np.array([row]))
@@ -182,7 +182,7 @@ def _on_boundaries(
         origin = np.where(held | (point != base), point, origin)
         boundary, pinned = boundary | side, pinned | held
     equations = equations.only(np.array(ordinary, int))
-    metric, rest = metric[:, ~pinned], Space(space.logarithmic & ~pinned, space.neutral)
+    metric, rest = metric[:, ~pinned], replace(space, logarithmic=space.logarithmic & ~pinned)
     if (found := _inside(equations, origin, metric, rest)) is not None:
         return equations, found, boundary, pinned
     # Equations that each hold inside may hold together only on an edge, as `mu = 0` when ordered.

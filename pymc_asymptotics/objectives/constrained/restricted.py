@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.linalg.dense import solve
-from pymc_asymptotics.numerics.objective import Objective, Slice
+from pymc_asymptotics.numerics.objective import Derived, Objective, Slice
 from pymc_asymptotics.objectives.constrained.equations import Equations
 
 DAMPINGS = (np.ones(1), 0.25 ** np.arange(8))  # the whole step, and then shorter ones all at once
@@ -52,18 +53,17 @@ class Restriction:
         return replace(self, origin=x)
 
 
-class Curved:
+class Curved(Derived):
     """A function of the free coordinates, with the pivots solved for by Newton's method."""
-
-    exact = False  # the equations' own curvature is a difference quotient
 
     def __init__(self, restriction: Restriction, flat: Slice) -> None:
         self.restriction, self.flat, self.parent = restriction, flat, flat.parent
-        self.size, self.cost = flat.size, replace(flat.cost, call=flat.cost.call + LIFT_SECONDS)
+        self.size = flat.size
         self.parent_hessian: np.ndarray | None = None  # at the last point that had one taken
 
-    def over(self, parent: Objective) -> Curved:
-        return Curved(self.restriction, self.flat.over(parent))
+    @property
+    def cost(self) -> Cost:
+        return replace(self.parent.cost, call=self.parent.cost.call + LIFT_SECONDS)
 
     def lift(self, z: np.ndarray) -> np.ndarray:
         equations, pivots = self.restriction.equations, self.restriction.pivots

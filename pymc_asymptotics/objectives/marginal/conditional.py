@@ -13,8 +13,10 @@ from pymc_asymptotics.graph.derivatives import directional, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
-from pymc_asymptotics.numerics.linalg.elimination import Elimination, Factor
+from pymc_asymptotics.model.density import Terms, total
+from pymc_asymptotics.numerics.linalg.cholesky import Factor, sparse_cholesky
 from pymc_asymptotics.numerics.linalg.segments import Summer
+from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
 BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
 FEW_PROBES = 3  # with no more entries in a row, the Hessian is probed without cutting
@@ -33,7 +35,7 @@ class Mode:
     theta: np.ndarray
     u: np.ndarray
     value: np.ndarray
-    slope: np.ndarray
+    gradient: np.ndarray
     middle: np.ndarray
     side: np.ndarray
     pairs: np.ndarray
@@ -44,7 +46,7 @@ class Mode:
     def marginal(self) -> np.ndarray:
         """Laplace's approximation of the log-density with the latents integrated out."""
         constant = self.u.shape[-1] / 2 * np.log(2 * np.pi)
-        value = self.value - self.factor.half_log_determinant + constant
+        value = self.value - np.log(self.factor.diagonal).sum(-1) + constant
         return np.where(np.isfinite(value), value, -np.inf)
 
     @property
@@ -114,12 +116,13 @@ def _backtracked(
 class Conditional:
     """Programs and sparse structure for one joint log-density; `context` ends with theta and u."""
 
-    def __init__(self, context: Context, logp: Variable, theta: Variable, u: Variable) -> None:
-        self.context, self.logp, self.theta, self.u = context, logp, theta, u
+    def __init__(self, context: Context, terms: Terms, theta: Variable, u: Variable) -> None:
+        logp = total(terms.values())
+        self.context, self.terms, self.logp, self.theta, self.u = context, terms, logp, theta, u
         self.size: int = u.type.shape[0]
         self.curvature = curvature = self._analyse()
         self.gram, self.vectors = curvature.gram, curvature.probes.vectors
-        self.plan = Elimination(self.gram.rows, self.gram.columns, self.size)
+        self.plan = sparse_cholesky(self.gram.rows, self.gram.columns, self.size)
         self._slope = gradient(logp, u)
         self.inner = curvature.context.program([logp, self._slope, curvature.product], True)
         position = list(context.examples).index(u)
@@ -140,7 +143,7 @@ class Conditional:
         if self._fixed_side is None:
             jacobian = curvature.jacobian
             self.seconds += jacobian.program.seconds * jacobian.probes.count / 3
-        self.overhead = self.inner.overhead + 2e-5 * (len(self.plan.levels) + 5)
+        self.overhead = self.inner.overhead + 2e-5 * (self.plan.calls + 5)
         widest = max(
             len(self.vectors) * curvature.size,
             self.plan.slots,
@@ -152,6 +155,10 @@ class Conditional:
     def prepare(self) -> None:
         """Build what the gradient needs, so that a missing derivative is known at once."""
         _ = self._traces, self._outer, self.gaussian or self._third
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.context, self.terms, self.theta, self.u)
 
     def _analyse(self) -> Curvature:
         try:
@@ -191,7 +198,7 @@ class Conditional:
         return self.context.program([self.logp])
 
     @cached_property
-    def slope(self) -> Program:
+    def gradient(self) -> Program:
         return self.context.program([self.logp, self._slope], derivative=True)
 
     def solve(
@@ -218,7 +225,7 @@ class Conditional:
                 middle = self.curvature.entries(products)
                 curvature = -self.gram(middle, side, pairs)
                 factor = self.plan.factor(curvature)
-                concave = np.isfinite(factor.roots.sum(-1))
+                concave = np.isfinite(factor.diagonal.sum(-1))
             guide = factor if concave[live].all() else self._damped(curvature, live & ~concave)
             step = guide.solve(slope)
             decrement = np.vecdot(step, slope)
@@ -240,13 +247,13 @@ class Conditional:
                 u[live] = self.solve(_only(data, live), theta[live], [u[live]], tolerance).u
                 (value, slope, products), live = evaluate(u), np.zeros(len(u), bool)
                 continue
-            # Newton's method descends an exponential wall one e-fold a step, so go faster there.
+            # Newton's method descends an exponential one e-fold a step, so go faster there.
             steep = (decrement > 100) & (decrement < 0.45 * previous) & (gain > 0.6 * previous)
             length = live * np.where(steep, 2 * length, np.minimum(100 * length + (length == 0), 1))
             previous = decrement
             step[~live] = 0
             trial = _backtracked(evaluate, u, value, step, length)
-            # A short step that gains nothing has met a wall or rounding noise, as will the next.
+            # A short step that gains nothing has met a limit or rounding noise, as will the next.
             gain = trial[0] - value
             live &= (length > 0.02) | (gain > 1e-4 + 1e-9 * np.abs(value))
             u, (value, slope, products) = u + length[:, None] * step, trial
@@ -265,7 +272,7 @@ class Conditional:
         scale, strength = scale + 0.1 * scale.mean(-1, keepdims=True), 0.1 * needed
         for _ in range(12):
             factor = self.plan.factor(curvature, strength[:, None] * scale)
-            if not (failed := needed & ~np.isfinite(factor.roots.sum(-1))).any():
+            if not (failed := needed & ~np.isfinite(factor.diagonal.sum(-1))).any():
                 break
             strength[failed] *= 4
         return factor
@@ -280,9 +287,10 @@ class Conditional:
     def _to_probes(self) -> Summer:
         return Summer(self.curvature.probes.source, self.vectors.size)
 
-    def _weights(self, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
+    def _weights(self, mode: Mode, only: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The selected inverse, and the derivative of -log det / 2 in each probe's product."""
-        inverse = mode.factor.inverse().take(self.plan.entry_slot, -1)
+        inverse = mode.factor.selected_inverse()[1]
+        inverse = inverse if only is None else inverse * only[self.gram.rows]
         weights = self._to_probes(self.gram.pull_middle(inverse, mode.side, mode.pairs) / 2)
         return inverse, weights.reshape(-1, *self.vectors.shape)
 
@@ -310,16 +318,19 @@ class Conditional:
         graph = gradient(self.logp + inner(self._slope, shift), self.theta)
         return self.context.taking(shift).program([self.logp, graph], derivative=True)
 
-    def marginal_gradient(self, mode: Mode) -> np.ndarray:
-        """Exact: through the density, through D and J in the determinant, and through the mode."""
-        (inverse, weights), (middle, side) = self._weights(mode), self._traces
-        shift = self.skew(mode, weights) + mode.factor.solve(mode.slope)
-        total = self._outer(*mode.data, mode.theta, mode.u, shift)[1] + middle(
-            mode, lambda: weights
-        )
+    def marginal_gradient(self, mode: Mode, only: np.ndarray | None = None) -> np.ndarray:
+        """Exact: through the density, through D and J in the determinant, and through the mode.
+
+        With `only`, the blocks of the other latents add nothing but their density.
+        """
+        (inverse, weights), (middle, side) = self._weights(mode, only), self._traces
+        shift = self.skew(mode, weights) + mode.factor.solve(mode.gradient)
+        shift = shift if only is None else shift * only
+        result = self._outer(*mode.data, mode.theta, mode.u, shift)[1]
+        result = result + middle(mode, lambda: weights)
         if side is not None:
-            total += side(mode, lambda: self.gram.pull_side(inverse, mode.middle, mode.side) / 2)
-        return total
+            result += side(mode, lambda: self.gram.pull_side(inverse, mode.middle, mode.side) / 2)
+        return result
 
     @cached_property
     def _cross(self) -> Program:

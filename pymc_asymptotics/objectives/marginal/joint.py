@@ -3,7 +3,8 @@
 import numpy as np
 
 from pymc_asymptotics.graph.derivatives import gradients
-from pymc_asymptotics.numerics.objective import Cost, defined
+from pymc_asymptotics.numerics.budget import Cost
+from pymc_asymptotics.numerics.objective import defined
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
 
 

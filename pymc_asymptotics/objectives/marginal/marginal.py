@@ -1,6 +1,5 @@
-"""The objective with the latents integrated out by Laplace's method."""
+"""The objective with the latents integrated out, around their conditional mode."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,13 +8,14 @@ from typing import Self
 import numpy as np
 
 from pymc_asymptotics.graph.evaluate.tape import leading
+from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.differences import hessian_from_gradients
-from pymc_asymptotics.numerics.objective import Cost
+from pymc_asymptotics.numerics.objective import Objective, defined
 from pymc_asymptotics.objectives.marginal.conditional import Conditional, Mode
 
 # On the inner Newton decrement: for derivatives; for central differences of them, in which what
 # the linear start leaves over cancels; and for importance weights.
-EXACT, CLOSE, ROUGH = 1e-18, 1e-11, 1e-6
+EXACT, CLOSE, LOOSE = 1e-18, 1e-11, 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,29 @@ class WarmStart:
     sensitivity: np.ndarray | None = None
 
 
-class Marginal:
-    """Only a `tracking` copy remembers its last solution, so results never depend on history."""
+class Integrator:
+    """Laplace's method. A subclass improves on it for the latents that are not `approximate`."""
 
-    exact = False
+    name, seconds = "Laplace's method", 0.0
+
+    def __init__(self, conditional: Conditional) -> None:
+        self.conditional, self.approximate = conditional, np.ones(conditional.size, bool)
+
+    def on(self, conditional: Conditional) -> Integrator:
+        """The same rule for the same latents on other data."""
+        return Integrator(conditional)
+
+    def log_ratios(self, mode: Mode) -> np.ndarray:
+        """The log of each block's integral over Laplace's value."""
+        return np.zeros((len(mode.u), 1))
+
+    def gradient(self, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
+        """Those ratios, and the gradient of the whole log-integral in the parameters."""
+        return self.log_ratios(mode), self.conditional.marginal_gradient(mode)
+
+
+class Marginal(Objective):
+    """Only a copy from `warm_started()` remembers its last point, so history changes no result."""
 
     def __init__(self, conditional: Conditional, logarithmic: np.ndarray) -> None:
         self.conditional, self.logarithmic = conditional, logarithmic
@@ -38,35 +57,30 @@ class Marginal:
         self.data: tuple[np.ndarray, ...] = tuple(data)
         self._ndims = [np.ndim(x) for x in data]
         self.size, self.warm_start = len(theta), WarmStart(theta, self._cold)
-        self.tolerance, self._tracking = EXACT, False
+        self.integrator, self.tolerance, self._tracking = Integrator(conditional), EXACT, False
 
-    def _with(self, **changes: object) -> Self:
-        other = copy.copy(self)
-        vars(other).update(changes)
-        return other
+    def with_integrator(self, integrator: Integrator) -> Self:
+        return self._with(integrator=integrator)
 
-    def with_data(self, *data: np.ndarray) -> Self:
-        return self._with(data=data)
+    def with_tolerance(self, tolerance: float) -> Self:
+        return self._with(tolerance=tolerance)
 
-    def tracking(self) -> Self:
-        return self._with(_tracking=True)
+    def like(self, other: Marginal) -> Self:
+        """With the integrator and the warm start of the same model on other data."""
+        integrator = other.integrator.on(self.conditional)
+        return self._with(integrator=integrator, warm_start=other.warm_start)
 
-    def rough(self) -> Self:
-        return self._with(tolerance=ROUGH)
-
-    def anchored(self, x: np.ndarray) -> Self:
-        mode = self.mode(x)
-        if not np.isfinite(mode.marginal[0]):
-            return self._with(_tracking=False)
-        with np.errstate(all="ignore"):
-            warm_start = WarmStart(x, mode.u[0], self.conditional.sensitivity(mode))
+    def warm_started(self, x: np.ndarray | None = None) -> Self:
+        if x is None or not np.isfinite((mode := self.mode(x)).marginal[0]):
+            return self._with(_tracking=x is None)
+        warm_start = WarmStart(x, mode.u[0], self.conditional.sensitivity(mode))
         return self._with(warm_start=warm_start, _tracking=False)
 
     @property
     def cost(self) -> Cost:
-        rounds = 1.5 if self.conditional.gaussian else 4
+        rounds, extra = 1.5 if self.conditional.gaussian else 4, self.integrator.seconds
         value, call = rounds * self.conditional.seconds, (rounds + 2) * self.conditional.overhead
-        return Cost(value, call, 4 * self.size * value + call)
+        return Cost(value + extra, call, 4 * self.size * (value + 2 * extra) + call)
 
     def modes(self, x: np.ndarray) -> Iterator[Mode]:
         """The inner solutions for all points of a batch, in C order, a chunk at a time."""
@@ -99,41 +113,36 @@ class Marginal:
             x.shape[:-1], *map(leading, map(np.asarray, self.data), self._ndims, strict=True)
         )
 
-    def over(self, x: np.ndarray, function: Callable[[Mode], np.ndarray]) -> np.ndarray:
+    def of_modes(self, x: np.ndarray, function: Callable[[Mode], np.ndarray]) -> np.ndarray:
         """`function` of each inner solution, with the batch's own axes."""
-        batch = self._batch(x)
         with np.errstate(all="ignore"):
             results = np.concatenate([function(mode) for mode in self.modes(x)])
-        return results.reshape(batch + results.shape[1:])
-
-    def _value(self, mode: Mode) -> np.ndarray:
-        return mode.marginal
-
-    def _value_and_gradient(self, mode: Mode) -> np.ndarray:
-        return np.column_stack([mode.marginal, self.conditional.marginal_gradient(mode)])
+        return results.reshape(self._batch(x) + results.shape[1:])
 
     def values(self, x: np.ndarray) -> np.ndarray:
-        return self.over(x, self._value) if 0 not in x.shape[:-1] else np.zeros(x.shape[:-1])
+        if 0 in x.shape[:-1]:
+            return np.zeros(x.shape[:-1])
+        ratios = self.integrator.log_ratios
+        return defined(self.of_modes(x, lambda mode: mode.marginal + ratios(mode).sum(-1)))
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def each(mode: Mode) -> np.ndarray:
             if self._tracking and x.ndim == 1 and np.isfinite(mode.marginal[0]):
                 self.warm_start = WarmStart(x, mode.u[0], self.warm_start.sensitivity)
-            return self._value_and_gradient(mode)
+            ratios, gradient = self.integrator.gradient(mode)
+            return np.column_stack([defined(mode.marginal + ratios.sum(-1)), gradient])
 
-        both = (
-            self.over(x, each)
-            if 0 not in x.shape[:-1]
-            else np.zeros((*x.shape[:-1], self.size + 1))
-        )
+        if 0 in x.shape[:-1]:
+            return self.values(x), x
+        both = self.of_modes(x, each)
         return both[..., 0], both[..., 1:]
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         """By differences of the exact gradient."""
-        here = self.anchored(x)
+        here = self.warm_started(x)
         if self._tracking:
             self.warm_start = here.warm_start
-        here = here._with(tolerance=CLOSE)
+        here = here.with_tolerance(CLOSE)
         assumed = -np.diag((0.1 * np.maximum(np.abs(x), 1)) ** -2) if near is None else near
         for _ in range(4):  # again if the scale that was assumed proves far too wide
             hessian = hessian_from_gradients(

@@ -1,17 +1,15 @@
-"""Latents in small independent blocks, integrated out by adaptive Gauss-Hermite quadrature."""
+"""Adaptive Gauss-Hermite quadrature (Liu and Pierce, 1994) for the small blocks of latents."""
 
 import itertools
-from dataclasses import replace
-from typing import NamedTuple, Self
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_asymptotics.numerics.objective import Cost, defined
-from pymc_asymptotics.objectives.marginal.blocks import Blocks
-from pymc_asymptotics.objectives.marginal.conditional import Mode
-from pymc_asymptotics.objectives.marginal.marginal import Marginal
+from pymc_asymptotics.objectives.marginal.conditional import Conditional, Mode
+from pymc_asymptotics.objectives.marginal.marginal import Integrator
 
-# Nodes in each dimension, by the size of the largest block: the default, and the choices.
+# Nodes in each dimension, by the size of the largest block covered: the default, and the choices.
 NODES = {1: 25, 2: 11, 3: 6}
 LADDERS = {1: (5, 9, 15, 25, 50, 100, 200), 2: (4, 7, 11, 20, 32), 3: (3, 4, 6, 9, 13)}
 
@@ -23,33 +21,59 @@ class Precision(NamedTuple):
     cheap: float = 0.002
 
 
-class Quadrature(Marginal):
-    def __init__(self, marginal: Marginal, blocks: Blocks, order: int | None = None) -> None:
-        vars(self).update(vars(marginal))
-        self.blocks, self.order = blocks, order or NODES[blocks.largest]
-        nodes, weights = np.polynomial.hermite_e.hermegauss(self.order)
-        grid = np.array([*itertools.product(range(len(nodes)), repeat=blocks.largest)])
-        self._nodes, self._log_weights = nodes[grid], np.log(weights / weights.sum())[grid].sum(1)
+def covered_sizes(conditional: Conditional) -> np.ndarray:
+    """Each block's size, or 0 if it is too large for quadrature."""
+    sizes = conditional.blocks.sizes
+    return sizes * np.isin(sizes, list(NODES))
 
-    @classmethod
+
+@cache
+def _rules(order: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes `(node, size, position)` and log-weights `(node, size)` for blocks of every size.
+
+    All blocks share each evaluation, so the smaller ones get finer rules for nothing.
+    """
+    count = order**largest
+    nodes, weights = np.zeros((count, largest + 1, largest)), np.zeros((count, largest + 1))
+    weights[0, 0] = 1
+    for size in range(1, largest + 1):
+        each = min(int(count ** (1 / size) + 1e-9), LADDERS[size][-1])
+        points, masses = np.polynomial.hermite_e.hermegauss(each)
+        grid = np.array([*itertools.product(range(each), repeat=size)])
+        nodes[: len(grid), size, :size] = points[grid]
+        weights[: len(grid), size] = (masses / masses.sum())[grid].prod(1)
+    with np.errstate(divide="ignore"):
+        return nodes, np.log(weights)
+
+
+class Quadrature(Integrator):
+    """Blocks too large for it are left to Laplace's method."""
+
+    def __init__(self, conditional: Conditional, order: int | None = None) -> None:
+        self.conditional, self.blocks = conditional, conditional.blocks
+        self._sizes = covered_sizes(conditional)
+        self.largest, self.approximate = self._sizes.max(), self._sizes[self.blocks.of_latent] == 0
+        self.order = order or NODES[self.largest]
+        self._nodes, self._log_weights = _rules(self.order, self.largest)
+        self.seconds = 1.5 * len(self._nodes) * self.blocks.program.seconds
+        self.name = "adaptive quadrature" + " and Laplace's method" * bool(self.approximate.any())
+
+    def on(self, conditional: Conditional) -> Quadrature:
+        same = covered_sizes(conditional).max() == self.largest
+        return Quadrature(conditional, self.order if same else None)
+
     def settled(
-        cls,
-        marginal: Marginal,
-        blocks: Blocks,
-        x: np.ndarray,
-        root: np.ndarray,
-        precision: Precision,
-    ) -> tuple[Self, np.ndarray]:
-        """The first rule whose slopes along `root` the next confirms at `x`, and those slopes."""
-        usual, ladder = NODES[blocks.largest], LADDERS[blocks.largest]
-        if usual**blocks.largest * blocks.program.seconds < precision.cheap:
-            ladder = ladder[ladder.index(usual) :]
-        rule = cls(marginal, blocks, ladder[0])
-        mode = marginal.mode(x)
-        slopes = rule._value_and_gradient(mode)[0, 1:] @ root
+        self, mode: Mode, root: np.ndarray, precision: Precision
+    ) -> tuple[Quadrature, np.ndarray]:
+        """The first rule whose slopes along `root` the next one confirms, and those slopes."""
+        ladder = LADDERS[self.largest]
+        if self.seconds < 1.5 * precision.cheap:
+            ladder = ladder[ladder.index(self.order) :]
+        rule = Quadrature(self.conditional, ladder[0])
+        slopes = rule.gradient(mode)[1][0] @ root
         for order in ladder[1:]:
-            finer = cls(marginal, blocks, order)
-            checked = finer._value_and_gradient(mode)[0, 1:] @ root
+            finer = Quadrature(self.conditional, order)
+            checked = finer.gradient(mode)[1][0] @ root
             if not np.abs(checked - slopes).max(initial=0) > precision.slope:
                 break
             rule, slopes = finer, checked
@@ -58,44 +82,44 @@ class Quadrature(Marginal):
     @property
     def exhausted(self) -> bool:
         """Whether this is the finest rule, so that none has confirmed it."""
-        return self.order == LADDERS[self.blocks.largest][-1]
-
-    @property
-    def cost(self) -> Cost:
-        base, extra = super().cost, len(self._nodes) * 1.5 * self.blocks.program.seconds
-        return replace(base, value=base.value + extra, hessian=base.hessian + 8 * self.size * extra)
+        return self.order == LADDERS[self.largest][-1]
 
     def _pieces(self, mode: Mode) -> list[slice]:
         step = max(2 * self.blocks.program.chunk // len(mode.u), 1)
         return [slice(start, start + step) for start in range(0, len(self._nodes), step)]
 
     def _points(self, mode: Mode, piece: slice) -> tuple[np.ndarray, np.ndarray]:
-        z = self._nodes[piece, self.blocks.position][:, None]
-        return z, mode.u + mode.factor.spread(z)
+        blocks = self.blocks
+        z = self._nodes[piece, self._sizes[blocks.of_latent], blocks.position * ~self.approximate]
+        return z[:, None], mode.u + mode.factor.unwhiten(z[:, None])
 
-    def log_terms(self, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
-        """The log of each block's integral over Laplace's value, and each node's share of it."""
+    def _terms(self, mode: Mode) -> np.ndarray:
+        """`(node, point, block)`: each node's part of the integral over Laplace's value."""
         blocks, run = self.blocks, self.blocks.program.given(*mode.data, mode.theta)
         top, parts = blocks.totals(run(mode.u)), []
         for piece in self._pieces(mode):
             z, u = self._points(mode, piece)
             parts.append(blocks.totals(run(u)) - top + blocks.by_latent(z**2) / 2)
-        terms = np.exp(np.concatenate(parts) + self._log_weights[:, None, None])
-        terms[np.isnan(terms)] = 0
-        return np.log(terms.sum(0)), terms / terms.sum(0)
+        terms = np.exp(np.concatenate(parts) + self._log_weights[:, None, self._sizes])
+        return np.where(np.isnan(terms), 0, terms)
 
-    def _value(self, mode: Mode) -> np.ndarray:
-        return defined(mode.marginal + self.log_terms(mode)[0].sum(-1))
+    def log_ratios(self, mode: Mode) -> np.ndarray:
+        return np.log(self._terms(mode).sum(0))
 
-    def _value_and_gradient(self, mode: Mode) -> np.ndarray:
+    def gradient(self, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
         """The gradient is the conditional mean of the joint density's (Fisher's identity)."""
-        gains, shares = self.log_terms(mode)
-        shares = np.pad(shares, [(0, 0), (0, 0), (0, 1)], constant_values=1 / len(shares))
-        run = self.blocks.weighted_slope.given(*mode.data, mode.theta)
+        terms = self._terms(mode)
+        shares = np.pad(
+            terms / terms.sum(0), [(0, 0), (0, 0), (0, 1)], constant_values=1 / len(terms)
+        )
+        run = self.blocks.weighted_gradient.given(*mode.data, mode.theta)
         total = np.zeros(mode.theta.shape)
         for piece in self._pieces(mode):
             # A node of no weight may lie where the density is undefined.
             used = shares[piece][..., self.blocks.of_latent] > 1e-200
             u = np.where(used, self._points(mode, piece)[1], mode.u)
             total += run(u, shares[piece])[1].sum(0)
-        return np.column_stack([defined(mode.marginal + gains.sum(-1)), total])
+        if self.approximate.any():  # what their determinant adds to their density at the mode
+            total += self.conditional.marginal_gradient(mode, self.approximate)
+            total -= run(mode.u, np.ones(shares.shape[1:]))[1]
+        return np.log(terms.sum(0)), total

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import stats
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.graph.evaluate.program import evaluate
+from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.rows import on_rows
 from pymc_asymptotics.inference.studies import subsets
 
@@ -120,11 +120,11 @@ def test_leaving_rows_out_equals_switching_them_off(kind, monkeypatch):
 
 def test_rows_stay_together_where_a_clip_hides_that_they_mix():
     x, a, kept = pt.vector("x"), pt.scalar("a"), np.arange(10) < 4
-    given = {a: np.array(-50.0)}, {x: np.arange(10.0)}, kept
-    assert on_rows(pt.clip(a + x - x.mean(), 1, 9), *given) is None
-    assert on_rows(pt.clip(a + x.cumsum(), 1, 9), given[0], given[1], ~kept) is None
-    assert on_rows(pt.clip(a + x * pt.arange(x.shape[0]), 1, 9), given[0], given[1], ~kept) is None
-    assert evaluate([on_rows(a + x, *given)], {a: np.array(1.0)})[0] == approx([1, 2, 3, 4])
+    context = Context({a: np.array(-50.0)}, {x: np.arange(10.0)})
+    assert on_rows(context, [pt.clip(a + x - x.mean(), 1, 9)], kept) is None
+    assert on_rows(context, [pt.clip(a + x.cumsum(), 1, 9)], ~kept) is None
+    assert on_rows(context, [pt.clip(a + x * pt.arange(x.shape[0]), 1, 9)], ~kept) is None
+    assert on_rows(context, [a + x], kept).program([a + x])(1.0)[0] == approx([1, 2, 3, 4])
 
 
 def test_a_quantity_that_only_rounding_moves_has_no_distance():

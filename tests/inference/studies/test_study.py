@@ -13,6 +13,7 @@ from pytest import approx
 from scipy import special, stats
 
 import pymc_asymptotics as pma
+from pymc_asymptotics.fitting.search import search
 from pymc_asymptotics.inference.studies.reuse import Recogniser
 
 QUIET = {"random_seed": 4, "progressbar": False}
@@ -317,12 +318,14 @@ def test_a_reused_graph_answers_for_the_new_data(build, simulate, shared):
     recogniser = Recogniser(lambda: build(simulate(rng, 80)))
     instance = recogniser.read(third := build(simulate(rng, 80)))
     assert bool(instance.data) == shared
-    (problem, optimum, _), direct = instance.maximum(), pma.find_mle(third)
+    (problem, optimum, _), direct = instance.mle(), pma.find_mle(third)
     assert optimum.value == approx(direct.logp)
     for name, value in problem.naturals(optimum.x).items():
         assert value == approx(direct.estimate[name].values, abs=1e-4)
     if not problem.state:
-        assert instance.problem("posterior").optimum().value == approx(pma.find_map(third).logp)
+        assert search(instance.problem("posterior")).optimum.value == approx(
+            pma.find_map(third).logp
+        )
 
 
 def test_elements_that_change_their_labels_are_not_averaged():
@@ -463,8 +466,11 @@ def test_a_shared_graph_keeps_the_groups_of_an_ordinal_model_apart():
     recogniser = Recogniser(lambda: build(rng.integers(3, size=60)))
     y = np.digitize(np.repeat(rng.normal(0, 2, 20), 3) + rng.logistic(size=60), [-1, 1])
     instance = recogniser.read(build(y))
-    assert instance.data and instance.problem("likelihood").blocks.largest == 1
-    assert instance.maximum().optimum.value == approx(pma.find_mle(build(y)).logp, abs=1e-4)
+    assert (
+        instance.data
+        and instance.problem("likelihood").marginal.conditional.blocks.sizes.max() == 1
+    )
+    assert instance.mle().optimum.value == approx(pma.find_mle(build(y)).logp, abs=1e-4)
 
 
 def test_a_rival_mode_is_named():
@@ -473,7 +479,7 @@ def test_a_rival_mode_is_named():
             pm.Normal("y", pm.Normal("root", 0.1, 3) ** 2, 1, observed=y)
         return model
 
-    with pytest.warns(pma.AsymptoticsWarning, match="several modes, which differ in root"):
+    with pytest.warns(pma.AsymptoticsWarning, match="2 modes, which differ in root"):
         pma.study(build, centred_on(4), sizes=[30], replications=2, truth={"root": 2}, **QUIET)
-    with pytest.warns(pma.AsymptoticsWarning, match="several modes, which differ in root"):
+    with pytest.warns(pma.AsymptoticsWarning, match="2 modes, which differ in root"):
         pma.normality_path(build(centred_on(4)(np.random.default_rng(0), 30)), sizes=[30], **QUIET)

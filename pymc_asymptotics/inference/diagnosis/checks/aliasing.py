@@ -5,20 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.estimability import variables_of
-from pymc_asymptotics.fitting.modes import differing_elements, mode_shares
+from pymc_asymptotics.fitting.delta import delta, variables_of
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.regularity.rivals import differing_elements
 from pymc_asymptotics.fitting.regularity.symmetry import describe, mirror_images, same_likelihood
-from pymc_asymptotics.fitting.starts import mode_seeds
+from pymc_asymptotics.fitting.search import plan_for
 from pymc_asymptotics.inference.diagnosis.evidence import between
-from pymc_asymptotics.inference.diagnosis.examination import (
-    SEARCH_SECONDS,
-    Examination,
-    NotApplicableError,
-)
-from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
-from pymc_asymptotics.numerics.optimize.modes import other_optima
+from pymc_asymptotics.inference.diagnosis.examination import Examination
+from pymc_asymptotics.numerics.budget import afford
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.optimize.modes import find_modes
+from pymc_asymptotics.numerics.optimize.starts import NONLINEAR
 
 ORDER = 90
 MOST_REPORTED = 3
@@ -28,7 +27,7 @@ def check(exam: Examination) -> list[Finding]:
     problem, optimum, _ = exam.mle
     if not optimum.isolated:
         # Symmetries hold everywhere, so the posterior mode will do in place of a maximum.
-        mode, x = exam.modes[0], exam.in_likelihood_coordinates(exam.modes[0].x)
+        mode, x = exam.mode, exam.in_likelihood_coordinates(exam.mode.x)
         images = exam.in_likelihood_coordinates(mode.x + 1e-3 * mode.root.T)
         optimum = replace(
             mode, x=x, value=float(problem.objective.values(x)), root=(images - x).T / 1e-3
@@ -38,7 +37,7 @@ def check(exam: Examination) -> list[Finding]:
     found: list[Finding] = []
     named = exam.blamed("nonidentified")  # a ridge holds copies of every point on it
     for copy in _copies(exam, problem, optimum):
-        differing = differing_elements(problem, optimum, replace(optimum, x=copy))
+        differing = differing_elements(problem, optimum, copy)
         names = variables_of(problem, differing)
         if len(found) < MOST_REPORTED and named.isdisjoint(names):
             named |= set(names)
@@ -52,30 +51,30 @@ def check(exam: Examination) -> list[Finding]:
 
 def _copies(exam: Examination, problem: Problem, optimum: Optimum) -> list[np.ndarray]:
     """The usual symmetries as they are; failing those, the ends of ascents from near them."""
-    afforded = int(np.clip(SEARCH_SECONDS / problem.objective.cost.value, 10, 500))
+    afforded = afford(0.4, problem.objective.cost.value, 30, 500)
     images = mirror_images(problem, optimum.x)[:afforded]
     heights = problem.objective.values(images)
     candidates = list(images[np.abs(heights - optimum.value) < 1e-4])
     copies = [x for x in candidates if _is_copy(problem, optimum, x)]
-    if copies or optimum is not exam.mle.optimum or not optimum.regular:
+    plan = plan_for(problem)
+    if (
+        copies
+        or optimum is not exam.mle.optimum
+        or not optimum.regular
+        or plan.kinds.max() < NONLINEAR
+    ):
         return copies
-    seeds = np.vstack(
-        [
-            images[np.argsort(-heights)[:30]],
-            mode_seeds(problem.density, optimum, problem.prior_width, 36),
-        ]
-    )
-    optima = other_optima(problem.objective, optimum, problem.space, seeds, SEARCH_SECONDS)
-    if exam.posterior.optimum().regular and len(exam.modes) > 1:
-        starts = [exam.in_likelihood_coordinates(mode.x) for mode in exam.modes]
-        optima += [maximise(problem.objective.tracking(), x, problem.space) for x in starts]
+    seeds = images[np.argsort(-heights)[:30]]
+    plan = replace(plan, seeds=lambda *_: seeds, starts=len(seeds) + 2, guided=True)
+    found = find_modes(problem.objective.warm_started(), optimum.x, problem.space, plan)
+    optima = [*exam.mle.modes.optima, *found.optima]
     return [each.x for each in optima if _is_copy(problem, optimum, each.x)]
 
 
 def _is_copy(problem: Problem, optimum: Optimum, x: np.ndarray) -> bool:
     """Apart on the natural scale, with lower ground between, and alike in every observation."""
     a, b = problem.naturals.flat(np.array([optimum.x, x]))
-    sd = np.linalg.norm(problem.naturals.slopes((optimum.x,), optimum.root.T), axis=0)
+    sd = delta(problem, optimum).se
     if not np.any((np.abs(a - b) > 0.05 * sd) & (sd > 0)) or not same_likelihood(
         problem, optimum.x, x
     ):
@@ -85,11 +84,11 @@ def _is_copy(problem: Problem, optimum: Optimum, x: np.ndarray) -> bool:
 
 
 def _masses(exam: Examination) -> str:
-    if not exam.posterior.optimum().regular:
+    if not exam.posterior.optimum.regular:
         return "The data cannot choose between them."
-    if len(exam.modes) == 1:
+    shares = np.sort(exam.posterior.modes.shares)[::-1]
+    if len(shares := shares[shares > 1e-3]) == 1:
         return "The data cannot choose between them; only the prior does."
-    shares = mode_shares(exam.modes)
     held = listing([f"{share:.0%}" for share in shares]) if np.ptp(shares) > 0.01 else "equal parts"
     return (
         f"The {len(shares)} posterior modes that were found hold {held} of the mass, so means "

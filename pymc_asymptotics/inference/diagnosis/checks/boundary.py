@@ -2,15 +2,13 @@
 
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import towards_boundary
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 60
 
 
 def check(exam: Examination) -> list[Finding]:
-    found = exam.of_likelihood("boundary")
-    if not found and exam.mle.optimum.outcome != "maximum":
-        raise NotApplicableError("the likelihood has no maximum")
+    found = exam.mle.checks.run("boundary")
     explained = exam.blamed("growing_dimension", "prior_excludes", "separation")
     return [
         towards_boundary(f, exam.mle.problem)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 10
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
+from pymc_asymptotics.errors import NotRunError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.propriety import (
@@ -16,7 +17,7 @@ from pymc_asymptotics.inference.diagnosis.evidence import (
     towards_boundary,
     with_chart,
 )
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 ORDER = 70
@@ -24,13 +25,13 @@ WALK_SECONDS = 2.0
 
 
 def check(exam: Examination) -> list[Finding]:
-    problem = exam.posterior
+    problem = exam.wrapped.problem("unconstrained")
     if not flat_priors(problem).any():
         return []
-    optimum = problem.optimum()
+    problem, optimum, _ = exam.posterior
     if finding := _along_lines(problem, optimum) or _in_margins(problem, optimum):
         return [finding]
-    if optimum.outcome in ("stalled", "unbounded"):
+    if optimum.failed:
         raise NotRunError("the posterior has no mode from which to follow its tails")
     return []
 

@@ -2,10 +2,11 @@
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import NotIntegrableError
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 5
 
@@ -14,7 +15,7 @@ def check(exam: Examination) -> list[Finding]:
     if not exam.wrapped.latent:
         raise NotApplicableError("the model has no latent variables")
     try:
-        findings = exam.mle.findings
+        findings = exam.mle.checks.run("integration_error")
     except NotIntegrableError as error:
         message = f"Laplace's method cannot integrate out {listing(error.latent)}: {error.reason}."
         return [Finding("integration_error", tuple(error.latent), message, "Use `pm.sample`.")]

@@ -4,12 +4,13 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.covariance.sandwich import data_terms, unit_scores
-from pymc_asymptotics.fitting.estimability import parameter_estimability, variables_of
+from pymc_asymptotics.fitting.delta import delta, variables_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 130
 FEWEST_UNITS = 30
@@ -23,9 +24,9 @@ def check(exam: Examination) -> list[Finding]:
     problem, optimum, _ = exam.mle
     if optimum.outcome != "maximum" or optimum.kink.any() or not optimum.root.size:
         raise NotApplicableError("it needs a smooth maximum of the likelihood")
-    slopes = problem.naturals.slopes((optimum.x,), optimum.root.T)
-    se = np.linalg.norm(slopes, axis=0)
-    if not (usable := (se > 0) & ~parameter_estimability(problem, optimum).any).any():
+    estimate = delta(problem, optimum)
+    slopes, se = estimate.jacobian, estimate.se
+    if not (usable := se > 0).any():
         raise NotApplicableError("no parameter has a standard error to check")
     basis = optimum.root @ (slopes[:, usable] / se[usable])
     pulls = unit_scores(

@@ -19,7 +19,7 @@ TOO_MUCH = 2.5  # true over nominal tail mass; regular models reach about 1.6
 
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("improper", "aliasing", "multimodal", "nonidentified", "growing_dimension")
-    problem, latent = exam.posterior, exam.wrapped.latent
+    problem, latent = exam.posterior.problem, exam.wrapped.latent
     affordable = SAMPLING_SECONDS / (problem.objective.cost.value + 1e-9)
     count = int(np.clip(affordable, 1000, 4000))
     draws, z, ratios = _tails(exam, count)
@@ -63,11 +63,9 @@ def check(exam: Examination) -> list[Finding]:
 
 def _tails(exam: Examination, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draws, the same in the normal's sds, and each marginal's true over nominal tail mass."""
-    problem, mode = exam.posterior, exam.modes[0]
-    draws = approximate(problem, None, exam.rng, count, lambda: None).sample.draws
-    offsets = draws - mode.x
-    angles = (offsets + np.pi) % (2 * np.pi) - np.pi
-    z = np.where(problem.density.circular, angles, offsets) / np.linalg.norm(mode.root, axis=1)
+    problem, mode = exam.posterior.problem, exam.mode
+    draws = approximate(exam.posterior, exam.rng, count, lambda: None).sample.draws
+    z = (problem.space.beside(mode.x, draws) - mode.x) / np.linalg.norm(mode.root, axis=1)
     if len(mode.x) > 1:
         # A marginal's mode need not be the joint one, which is no fault of shape.
         trimmed = np.clip(z, *np.quantile(z, [0.01, 0.99], axis=0))

@@ -2,26 +2,24 @@
 
 import numpy as np
 
+from pymc_asymptotics.errors import NotRunError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.regularity.irregular import optimum_findings
 from pymc_asymptotics.inference.diagnosis.evidence import along_path, point_count
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotRunError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 
 ORDER = 80
 
 
 def check(exam: Examination) -> list[Finding]:
-    fits = [(exam.posterior, exam.posterior.optimum())]
-    if exam.wrapped.has_likelihood:
-        fits.insert(0, (exam.mle.problem, exam.mle.optimum))
-    if all(optimum.outcome == "stalled" for _, optimum in fits):
+    fits = [exam.mle, exam.posterior] if exam.wrapped.has_likelihood else [exam.posterior]
+    if all(fit.optimum.outcome == "stalled" for fit in fits):
         raise NotRunError("no maximum was reached; try `initvals=` in `pma.wrap`")
     found, named = [], exam.blamed("prior_excludes", "boundary")
-    for problem, optimum in fits:
-        for finding in optimum_findings(problem, optimum):
-            if finding.kind == "nonsmooth" and not named.issuperset(finding.variables):
+    for problem, optimum, checks in fits:
+        for finding in checks["nonsmooth"].findings:
+            if not named.issuperset(finding.variables):
                 named |= set(finding.variables)
                 found.append(_across(finding, problem, optimum))
     return found

@@ -7,17 +7,17 @@ import numpy as np
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.discrete import state_heights
-from pymc_asymptotics.fitting.estimability import parameter_estimability
+from pymc_asymptotics.fitting.delta import delta
+from pymc_asymptotics.fitting.solve import state_heights
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.diagnosis.evidence import between, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
+from pymc_asymptotics.model.families import UNORDERED
 from pymc_asymptotics.numerics.optimize.classify import interior, maximise
 
 ORDER = 40
 CLEARLY = 4.5  # in log-likelihood: three standard errors
 LIFTABLE = {"log", "logodds", "interval", "ordered", "chain", "log_exp_m1"}
-UNORDERED = {"Bernoulli", "Categorical"}
 FURTHER = np.unique(np.geomspace(1, 1000, 40).astype(int))
 
 
@@ -59,7 +59,7 @@ def _beyond(
     start = wider.density.unconstrain(problem.naturals(interior(optimum, problem.space)))[0]
     if not np.isfinite(wider.objective.values(start)):
         return []
-    top = maximise(wider.objective.tracking(), start, wider.space)
+    top = maximise(wider.objective.warm_started(), start, wider.space)
     # Quadrature and Laplace's method differ, so the baseline is taken with the same one.
     limit = wider.density.unconstrain(problem.naturals(optimum.x))[0]
     gain = top.value - max(
@@ -72,7 +72,7 @@ def _beyond(
     moved = np.zeros(len(natural), bool)
     for name in names:
         moved[wider.naturals.spans[name]] = True
-    if (pinned := moved & parameter_estimability(problem, optimum).on_boundary).any():
+    if (pinned := moved & delta(problem, optimum).on_boundary).any():
         moved = pinned
     where = [
         f"{name} = {x:.4g}"
@@ -89,7 +89,7 @@ def _gaps(exam: Examination) -> list[Finding]:
     excluded = tuple(
         name for name in names if terms[name] == -np.inf and name not in exam.wrapped.bounds
     )
-    if not excluded or (mode := exam.posterior.optimum()).outcome != "maximum":
+    if not excluded or (mode := exam.posterior.optimum).outcome != "maximum":
         return []
     allowed = exam.in_likelihood_coordinates(mode.x)
     if not (gain := optimum.value - float(problem.objective.values(allowed))) > CLEARLY:
@@ -131,7 +131,7 @@ def _excluded_states(exam: Examination) -> list[Finding]:
 def _widened(exam: Examination, states: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """The states and their heights, continued past a range at whose end the likelihood is best."""
     problem = exam.wrapped.problem("likelihood")
-    heights = state_heights(problem, states, None)
+    heights = state_heights(problem, states)
     best = [each[heights.argmax()] for each in states]
     for i, name in enumerate(problem.state):
         if best[i].ndim or exam.snapshot.family(name) in UNORDERED:
@@ -143,5 +143,5 @@ def _widened(exam: Examination, states: list[np.ndarray]) -> tuple[list[np.ndarr
         beyond[i] = beyond[i] + side * FURTHER
         wider = [np.concatenate(pair) for pair in zip(states, beyond, strict=True)]
         with suppress(IndexError):  # the variable picks from a table, which has no more rows
-            states, heights = wider, state_heights(problem, wider, None)
+            states, heights = wider, state_heights(problem, wider)
     return states, heights

@@ -4,9 +4,10 @@ import numpy as np
 
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, point_count, with_chart
-from pymc_asymptotics.inference.diagnosis.examination import Examination, NotApplicableError
+from pymc_asymptotics.inference.diagnosis.examination import Examination
 
 ORDER = 110
 EXPLAINING = (
@@ -24,7 +25,7 @@ def check(exam: Examination) -> list[Finding]:
     if not exam.wrapped.has_likelihood:
         raise NotApplicableError("the model has no data")
     exam.unless_failed("improper")
-    problem, mode = exam.posterior, exam.modes[0]
+    problem, mode = exam.posterior.problem, exam.mode
     shares, vectors = np.linalg.eigh(-mode.root.T @ problem.prior.hessian(mode.x) @ mode.root)
     sd, explained = np.linalg.norm(mode.root, axis=1), exam.blamed(*EXPLAINING)
     weak = np.zeros(len(sd), bool)

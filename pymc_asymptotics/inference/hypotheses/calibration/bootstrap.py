@@ -9,14 +9,14 @@ import cloudpickle
 import numpy as np
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced
-from pymc_asymptotics.fitting.estimability import limit_at
+from pymc_asymptotics.fitting.delta import limit_at
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.replicate import run_batches
 from pymc_asymptotics.inference.hypotheses.calibration.refits import Data, ratios, refits
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions, compute
 from pymc_asymptotics.numerics.optimize.classify import maximise
-from pymc_asymptotics.numerics.threads import numerical_work
+from pymc_asymptotics.numerics.threads import numerical_work, users_settings
 
 type Simulate = Callable[[np.random.Generator, dict[str, np.ndarray]], Any]
 
@@ -39,7 +39,8 @@ def simulated(
             )
         return dict(zip(snapshot.observed, problem.simulator(x, rng, count), strict=True))
     estimate = problem.naturals.split(limit_at(problem.naturals.flat, x, boundary))
-    sets = [simulate(rng, estimate) for _ in range(count)]
+    with users_settings():
+        sets = [simulate(rng, estimate) for _ in range(count)]
     if not isinstance(sets[0], Mapping) and len(snapshot.observed) == 1:
         sets = [dict.fromkeys(snapshot.observed, each) for each in sets]
     current = problem.density.replaceable()
@@ -62,39 +63,22 @@ def null_statistics(
 ) -> np.ndarray:
     fit = null.fit
     assert fit is not None
-    data = simulated(
-        null.problem,
-        fit.x,
-        fit.restriction.boundary + fit.everywhere(fit.optimum.boundary),
-        simulate,
-        rng,
-        count,
-    )
+    boundary = fit.restriction.boundary + fit.everywhere(fit.optimum.boundary)
+    data = simulated(null.problem, fit.x, boundary, simulate, rng, count)
     if choice.test == "lr":
         return ratios(*refits(null), data)
-    values, start = np.full(count, np.nan), unrestricted_start(null)
+    values, start = np.full(count, np.nan), null.problem.space.drawn_in(fit.x, 0)
     for row in range(count):
         problem = null.problem.observing({name: y[row] for name, y in data.items()})
         try:
-            full = (
-                maximise(problem.objective.tracking(), start, problem.space)
-                if choice.test == "wald"
-                else None
-            )
-            replica = null.on(problem, full)
+            replica = null.on(problem, None)
             replica.restriction, replica.persist = fit.restriction, False
-            if full is not None:
-                replica.full = full  # which spares the Wald test a restricted fit
+            if choice.test == "wald":  # which is then spared a restricted fit
+                replica.full = maximise(problem.objective.warm_started(), start, problem.space)
             values[row] = compute(replica, choice, rng).value
         except AsymptoticsError:
             continue
     return values
-
-
-def unrestricted_start(null: Null) -> np.ndarray:
-    space, fit = null.problem.space, null.fit
-    assert fit is not None
-    return np.where(space.logarithmic & (np.abs(fit.x - space.neutral) > 8), space.neutral, fit.x)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError, OptionError
-from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.findings import Finding, Severity
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, bootstrap
@@ -14,7 +14,11 @@ from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
 from pymc_asymptotics.numerics.linalg.dense import pseudo_root
-from pymc_asymptotics.numerics.null_distributions import ChiBarSquare, cone_weights
+from pymc_asymptotics.numerics.null_distributions import (
+    ChiBarSquare,
+    NullDistribution,
+    cone_weights,
+)
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,13 @@ class Calibration:
         remedy = (
             f"Counting them either way could move it by up to {failed / (len(values) + 1):.2g}."
         )
-        evidence = {"failed": failed, "expected": failed < 0.005 * len(values)}
-        return values, [Finding("failed_refits", (), message, remedy, evidence)]
+        severity: Severity = "note" if failed < 0.005 * len(values) else "warning"
+        return values, [Finding("failed_refits", (), message, remedy, {"failed": failed}, severity)]
 
 
 def asymptotic(
     null: Null | None, df: int, rng: np.random.Generator, covariance: np.ndarray | None = None
-) -> ChiBarSquare:
+) -> NullDistribution:
     boundaries = 0 if null is None else min(int(np.count_nonzero(null.restriction.boundary)), df)
     if boundaries < 2 or null is None or null.fit is None:
         return ChiBarSquare(df, (0.5, 0.5) if boundaries else (1.0,))
@@ -77,7 +81,7 @@ def calibrated(
     result: HypothesisTest,
     calibration: Calibration,
     irregularity: Finding | None,
-    theory: Callable[[], ChiBarSquare],
+    theory: Callable[[], NullDistribution],
     batch: Callable[[np.random.Generator, int], np.ndarray],
     problem: Problem,
 ) -> HypothesisTest:
@@ -92,7 +96,7 @@ def calibrated(
         findings += [irregularity] if irregularity else []
         return replace(
             result,
-            p_value=reference.tail(statistic),
+            p_value=reference.sf(statistic),
             null_distribution=str(reference),
             findings=tuple(findings),
         )
@@ -100,8 +104,8 @@ def calibrated(
     usable = values[~np.isnan(values)]
     if calibration.kind == "bartlett":
         reference = theory()
-        factor = usable.mean() / (np.array(reference.weights) @ reference.degrees)
-        p_value = reference.tail(statistic / max(factor, 1e-300))
+        factor = usable.mean() / reference.mean
+        p_value = reference.sf(statistic / max(factor, 1e-300))
         words = (
             f"{reference}, scaled by a Bartlett factor of {factor:.3g} from {len(usable)} "
             "simulations"
@@ -110,15 +114,10 @@ def calibrated(
     else:
         p_value = (1 + np.sum(usable >= statistic * (1 - 1e-7) - 1e-7)) / (1 + len(usable))
         words = f"a parametric bootstrap of {len(usable)} data sets from the restricted fit"
-        findings = [f for f in findings if "calibration='bootstrap'" not in f.remedy]
+        findings = [f for f in findings if f.severity != "calibration"]
         if irregularity:
-            findings.append(
-                replace(
-                    irregularity,
-                    remedy="The p-value is simulated instead.",
-                    evidence={"expected": True},
-                )
-            )
+            remedy = "The p-value is simulated instead."
+            findings.append(replace(irregularity, remedy=remedy, severity="note"))
     return replace(
         result,
         p_value=float(p_value),

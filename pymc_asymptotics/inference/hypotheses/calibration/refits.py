@@ -10,7 +10,7 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE
-from pymc_asymptotics.numerics.objective import Space
+from pymc_asymptotics.numerics.objective import Objective, Space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
 from pymc_asymptotics.numerics.optimize.support import ascend_to_support
@@ -26,23 +26,22 @@ class Refit:
     problem: Problem
     starts: np.ndarray
     space: Space
-    narrow: Callable[[Any], Any] = lambda objective: objective
+    narrow: Callable[[Objective], Objective] = lambda objective: objective
     root: np.ndarray | None = None
     kink: np.ndarray | None = None
 
     def maxima(self, data: Data) -> np.ndarray:
         """All in one batch where that converges, the rest one by one; NaN where neither does."""
-        whole = self.problem.swappable(tuple(data))
+        whole = self.narrow(self.problem.swappable(tuple(data)))
         count, (starts, size) = len(next(iter(data.values()))), self.starts.shape
         root = self.root
         if root is None:
             width = widths(self.narrow(self.problem.objective).values, self.starts[0], 0.5)
             root = np.diag(np.where(self.space.logarithmic, np.minimum(width, 1), width))
-        origins, template = np.tile(self.starts, (count, 1)), self.narrow(whole)
+        origins = np.tile(self.starts, (count, 1))
 
-        def on(rows: Any) -> Any:
-            objective = whole.with_data(*(y[rows] for y in data.values()))
-            return objective if template is whole else template.over(objective)
+        def on(rows: Any) -> Objective:
+            return whole.with_data(*(y[rows] for y in data.values()))
 
         def gradients(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             values, slopes = on(rows // starts).gradients(origins[rows] + z @ root.T)
@@ -59,9 +58,7 @@ class Refit:
             tried = np.vstack([self.starts[:2], self.space.neutral])
             usable = tried[np.isfinite(objective.values(tried))]
             optima = (maximise(objective, start, self.space) for start in usable)
-            best[row] = next(
-                (p.value for p in optima if p.outcome in ("maximum", "diverges")), np.nan
-            )
+            best[row] = next((each.value for each in optima if not each.failed), np.nan)
         return best
 
 
@@ -70,8 +67,8 @@ def unrestricted_refit(
 ) -> Refit:
     """From the null's own values, and from across the `loose` coordinates if there are any."""
     space, width = problem.space, problem.prior_width
-    far = (boundary != 0) | (space.logarithmic & (np.abs(x - space.neutral) > 8))
-    start = np.where(far, space.neutral + np.sign(x - space.neutral), x)
+    start = np.where(boundary, space.neutral + boundary, space.drawn_in(x, 1))
+    far = start != x
     if loose is None:
         root = full.root if full.regular and not far.any() else None
         return Refit(problem, start[None], space, root=root, kink=full.kink)

@@ -1,16 +1,17 @@
 """The likelihood's maximum where a hypothesis holds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.identification import absorbed, parked
-from pymc_asymptotics.fitting.starts import scattered
+from pymc_asymptotics.fitting.search import plan_for
 from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
+from pymc_asymptotics.numerics.optimize.modes import find_modes
 from pymc_asymptotics.numerics.optimize.newton import Style, ascend
+from pymc_asymptotics.numerics.optimize.starts import scattered
 from pymc_asymptotics.objectives.constrained.feasible import at_working_depth, repivoted
 from pymc_asymptotics.objectives.constrained.restricted import Curved, Restriction
 
@@ -30,9 +31,9 @@ class RestrictedFit:
 
 
 def _approached(problem: Problem, restriction: Restriction) -> Restriction:
-    """Near a curved null's maximum, in short climbs, since no choice of pivots serves it all."""
+    """Near a curved null's maximum, in short ascents, since no choice of pivots serves it all."""
     for _ in range(10):
-        objective, free = restriction.on(problem.objective.tracking()), restriction.free
+        objective, free = restriction.on(problem.objective.warm_started()), restriction.free
         if not isinstance(objective, Curved) or not free.any():
             break
         start, logarithmic = restriction.origin[free], problem.space.logarithmic[free]
@@ -50,21 +51,12 @@ def _possible(problem: Problem, restriction: Restriction) -> Restriction | None:
     usable = at_working_depth(restriction, problem.space, problem.objective)
     if usable is None or np.isfinite(problem.objective.values(usable.origin)):
         return usable
-    objective = usable.on(problem.objective)
-    for z in _other_starts(problem, usable, objective) if usable.free.any() else ():
+    objective, space = usable.on(problem.objective), problem.space.only(free := usable.free)
+    others = scattered(objective, usable.origin[free], space, problem.prior_width[free])
+    for z in chain([space.neutral], others) if free.any() else ():
         if np.isfinite(objective.values(z)):
             return usable.moved_to(objective.lift(z))
     return None
-
-
-def _other_starts(
-    problem: Problem, restriction: Restriction, objective: Any
-) -> Iterator[np.ndarray]:
-    free, space = restriction.free, problem.space
-    yield space.neutral[free]
-    yield from scattered(
-        restriction.origin[free], problem.prior_width[free], space.logarithmic[free], objective
-    )
 
 
 def fit_restricted(
@@ -82,23 +74,15 @@ def fit_restricted(
 
 
 def _ascended(problem: Problem, usable: Restriction, persist: bool) -> RestrictedFit:
-    objective, free = usable.on(problem.objective.tracking()), usable.free
-    space = problem.space.only(free)
-    # On an edge, vanishing parameters make any peak look doubtful and rounding is the usual cause
-    # of a failure, so retries are made only after one, and only where they are cheap.
-    retries = _other_starts(problem, usable, objective) if persist else None
-    optimum = maximise(
-        objective, usable.origin[free], space, None if usable.boundary.any() else retries
-    )
+    objective, free = usable.on(problem.objective.warm_started()), usable.free
+    space, start = problem.space.only(free), usable.origin[free]
+    # On a boundary, vanishing parameters make any optimum look doubtful and rounding is the usual
+    # cause of a failure, so the first ascent stands unless it has failed.
+    optimum = maximise(objective, start, space) if usable.boundary.any() or not persist else None
+    if optimum is None or (persist and optimum.outcome != "maximum"):
+        optimum = find_modes(objective, start, space, plan_for(problem, usable)).best
     if usable.boundary.any() or optimum.flat.size:
         held = absorbed(problem, usable)[free]
         optimum = parked(objective, optimum, space, usable.equations.width[free], held)
-    if (
-        usable.boundary.any()
-        and persist
-        and optimum.outcome != "maximum"
-        and objective.cost.hessian < 0.005
-    ):
-        optimum = maximise(objective, usable.origin[free], space, retries)
     x = objective.lift(optimum.x)
     return RestrictedFit(usable.moved_to(x), optimum, x)

@@ -1,0 +1,78 @@
+"""What the latents' own uncertainty adds to a quantity's variance, with the parameters held."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.graph.derivatives import NoDerivativeError
+from pymc_asymptotics.graph.sparsity.curvature import SparseJacobian, TooDenseError
+from pymc_asymptotics.numerics.linalg.cholesky import sparse_cholesky
+from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
+from pymc_asymptotics.objectives.marginal.conditional import Mode
+from pymc_asymptotics.objectives.outputs import Outputs
+
+SLOPES_AT_ONCE = 2**22
+MOST_SLOPES = 2e9  # beyond this, a variance over the latents is estimated from random directions
+RANDOM_DIRECTIONS = 2000
+
+
+def pieces(count: int, height: int) -> Iterable[slice]:
+    step = max(SLOPES_AT_ONCE // max(height, 1), 1)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def latent_variance(problem: Problem, quantities: Outputs, mode: Mode) -> np.ndarray:
+    """For each element."""
+    density = problem.density
+    size, height = density.latent_size, sum(int(np.prod(s)) for s in quantities.shapes.values())
+    if size <= 300 and size * height < 2e6:
+        return _by_directions(quantities, mode)
+    variance = np.zeros(height)
+    with np.errstate(all="ignore"):
+        inverse = mode.factor.selected_inverse()[0][0]
+        for name, graph in quantities.graphs.items():
+            if name in density.latents and density.transforms[name] is None:
+                variance[quantities.spans[name]] = inverse[density.latents[name].span]
+            elif name not in density.parameters and name not in problem.state:
+                try:
+                    own = _by_selected_inverse(problem, graph, mode)
+                except TooDenseError, TooMuchFillError, NoDerivativeError:
+                    own = _by_directions(problem.joint_outputs({name: graph}), mode)
+                variance[quantities.spans[name]] = own
+    return variance
+
+
+def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
+    size, height = mode.u.shape[1], sum(int(np.prod(shape)) for shape in outputs.shapes.values())
+    exact, rng = size * (size + height) < MOST_SLOPES, np.random.default_rng(0)
+    variance, point = np.zeros(height), (mode.theta[0], mode.u[0])
+    for piece in pieces(size if exact else RANDOM_DIRECTIONS, size + height):
+        count = piece.stop - piece.start
+        z = (
+            np.eye(count, size, piece.start)
+            if exact
+            else rng.standard_normal((count, size)) / RANDOM_DIRECTIONS**0.5
+        )
+        variance += np.square(outputs.slopes(point, 0 * point[0], mode.factor.unwhiten(z))).sum(0)
+    return variance
+
+
+def _by_selected_inverse(problem: Problem, graph: object, mode: Mode) -> np.ndarray:
+    """diag(J H^-1 J') needs H^-1 only where J'J has entries."""
+    size, own = problem.density.latent_size, problem.marginal.conditional.gram
+    jacobian = SparseJacobian(problem.context(), [graph], problem.density.u)
+    if not jacobian.probes.count:
+        return np.zeros(jacobian.height)
+    if len(jacobian.full) > 500:
+        raise TooDenseError
+    gram = jacobian.gram(np.arange(jacobian.height), np.arange(jacobian.height))
+    plan = sparse_cholesky(
+        np.append(gram.rows, own.rows), np.append(gram.columns, own.columns), size
+    )
+    # An entry in both patterns is listed twice, and the later value, the real one, is kept.
+    inverse = plan.factor(
+        np.append(np.zeros(len(gram.rows)), mode.curvature[0])
+    ).selected_inverse()[1]
+    side = jacobian.at(mode.theta[0], mode.u[0])
+    return gram.pull_middle(inverse[: len(gram.rows)], side, gram.pairs(side))

@@ -1,0 +1,70 @@
+"""Where a model's structure rules out a second maximum, and where it invites one.
+
+A likelihood is log-concave in the coefficients of a linear predictor for the families and links
+below (Wedderburn, 1976; Pratt, 1981), and stays so when normal latents are integrated out
+(Prekopa, 1973). What is left to search is the scales.
+"""
+
+from collections.abc import Collection
+
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.graph import compat
+from pymc_asymptotics.graph.compat import op_name, value_inputs
+from pymc_asymptotics.graph.sparsity.cut import is_linear
+from pymc_asymptotics.model import families
+from pymc_asymptotics.model.structure import Structure
+from pymc_asymptotics.numerics.optimize.starts import CONCAVE, NONLINEAR, OSCILLATING, SCALE
+
+
+def search_kinds(structure: Structure, latent: Collection[str], priors: bool) -> dict[str, int]:
+    """What each variable may hide, in the likelihood or, with `priors`, in the posterior."""
+    snapshot, sources = structure.snapshot, structure.sources
+    modelled = [*snapshot.observed, *latent]
+    locations: dict[str, Variable] = {}
+    scales, nonlinear = set(), set().union(*(structure.parents[n] for n in snapshot.potentials))
+    for name in modelled:
+        family, arguments = snapshot.family(name), list(structure.arguments[name])
+        if family in families.LOG_CONCAVE:
+            locations[name] = arguments.pop(families.LOG_CONCAVE[family][0])
+        elif name in latent and family not in families.CORRELATED:
+            nonlinear |= structure.continuous
+        elif name not in latent:
+            nonlinear |= structure.parents[name]
+        scales |= sources(arguments)
+    for node in structure.nodes:
+        if op_name(node) in compat.MULTIPLYING and not sources(node.inputs).isdisjoint(latent):
+            scales |= sources([v for v in node.inputs if sources([v]).isdisjoint(latent)])
+    forms = _forms(structure, structure.continuous - scales | set(latent))
+    for name, location in locations.items():
+        own, links = sources([location]), families.LOG_CONCAVE[snapshot.family(name)][1:]
+        # A mean that also sets the noise has no coefficients left, and so has no form.
+        if forms.get(location) not in links and not (name in latent and own <= scales):
+            nonlinear |= own
+    waves = sources(
+        [v for n in structure.nodes if op_name(n) in compat.OSCILLATING for v in n.inputs]
+    )
+    kinds = {name: SCALE if name in scales else CONCAVE for name in structure.continuous}
+    for name in kinds.keys() - latent if priors else ():
+        if snapshot.family(name) not in families.CONCAVE_PRIORS or snapshot.transforms[name]:
+            kinds[name] = SCALE
+        kinds |= dict.fromkeys(structure.parents[name], SCALE)
+    return (
+        kinds | dict.fromkeys(nonlinear, NONLINEAR) | dict.fromkeys(nonlinear & waves, OSCILLATING)
+    )
+
+
+def _forms(structure: Structure, coefficients: set[str]) -> dict[Variable, str]:
+    """Each variable as a function of them: "affine", the "exp" or a "cdf" of that, or "other"."""
+    forms = {structure.snapshot.values[name]: "affine" for name in coefficients}
+    for node in structure.nodes:
+        if not (varying := [v for v in value_inputs(node) if v in forms]):
+            continue
+        name, own = op_name(node), {forms[v] for v in varying}
+        form = own.pop() if len(own) == 1 else "other"
+        if not (
+            is_linear(node, varying) if form == "affine" else name in compat.KEEPS.get(form, ())
+        ):
+            form = compat.LINKS.get((form, name), "other")
+        forms |= dict.fromkeys(node.outputs, form)
+    return forms
