@@ -5,6 +5,7 @@ import contextvars
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from pymc_asymptotics.findings import Finding
 
@@ -26,7 +27,13 @@ class HypothesisError(AsymptoticsError, ValueError):
 
 
 class NoMaximumError(AsymptoticsError):
-    """The objective has no maximum, or none was reached; `findings` holds the reasons."""
+    """The objective has no maximum, or none was reached; `findings` holds the reasons.
+
+    Where only some parameters run to infinity, `fit` is the limit: those at `inf`, and the rest
+    with their estimates and errors. Otherwise it is None.
+    """
+
+    fit: Any = None
 
     def __init__(self, message: str, findings: Iterable[Finding] = ()) -> None:
         super().__init__(message)

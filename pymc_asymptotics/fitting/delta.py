@@ -29,7 +29,22 @@ class Estimate:
 
     @cached_property
     def value(self) -> np.ndarray:
-        return limit_at(self.at, self.optimum.x, self.optimum.boundary)
+        """On a boundary or on the way to infinity, the limit."""
+        x, way = self.optimum.x, self.optimum.direction
+        value = limit_at(self.at, x, self.optimum.boundary)
+        if not self.diverging.any():
+            return value
+        way = way / np.abs(way).max()
+        way *= np.abs(way * self.optimum.scale) > 1e-4 * np.abs(way * self.optimum.scale).max()
+        near, far = (self.at(x + distance * way) - self._centre for distance in (150, 600))
+        still = np.abs(far) < 1e-3 * (1 + np.abs(value))
+        limit = np.where(np.abs(far) < 2 * np.abs(near), value + far, np.inf * far)
+        return np.where(self.diverging, np.where(still | np.isinf(value), value, limit), value)
+
+    @cached_property
+    def diverging(self) -> np.ndarray:
+        """The elements that move with the parameters that run to infinity."""
+        return self._moves_along(self.optimum.lost)
 
     @cached_property
     def jacobian(self) -> np.ndarray:
@@ -41,7 +56,9 @@ class Estimate:
     def se(self) -> np.ndarray:
         """NaN for an element that is on a boundary or a kink, or is not identified."""
         se = np.sqrt(self._size(self.root.T) ** 2 + self.latent_variance)
-        return np.where(self.on_boundary | self.not_identified | self.on_kink, np.nan, se)
+        return np.where(
+            self.on_boundary | self.not_identified | self.on_kink | self.diverging, np.nan, se
+        )
 
     @cached_property
     def on_boundary(self) -> np.ndarray:
@@ -50,16 +67,18 @@ class Estimate:
         inside = self.at(np.where(optimum.boundary, self.problem.space.neutral, optimum.x))
         moved = np.abs(inside - self._centre)
         far = moved > np.maximum(1e3 * self._unit_size(optimum.root), 1e-9 * np.abs(self._centre))
-        return far | np.isinf(self.value)
+        return far | np.isinf(limit_at(self.at, optimum.x, optimum.boundary))
 
     @cached_property
     def not_identified(self) -> np.ndarray:
-        if not (optimum := self.optimum).flat.size:
+        return self._moves_along(self.optimum.flat) & ~self.on_boundary
+
+    def _moves_along(self, basis: np.ndarray) -> np.ndarray:
+        if not basis.size:
             return np.zeros(self._centre.shape, bool)
-        noise = (1e-5 if self.problem.objective.exact else 1e-3) * self._unit_size(optimum.root)
-        return (
-            self._unit_size(optimum.flat) > noise + 1e-10 * np.abs(self._centre)
-        ) & ~self.on_boundary
+        exact = self.problem.objective.exact and self.optimum.outcome == "maximum"
+        noise = (1e-5 if exact else 1e-3) * self._unit_size(self.optimum.root)
+        return self._unit_size(basis) > noise + 1e-10 * np.abs(self._centre)
 
     @cached_property
     def on_kink(self) -> np.ndarray:

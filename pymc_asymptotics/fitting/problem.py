@@ -207,6 +207,12 @@ class Problem:
         width = self.kept("prior width", self._prior_terms, np.errstate(all="ignore")(make))
         return np.where(self.space.logarithmic, np.minimum(width, 1.5), width)
 
+    @cached_property
+    def first_hessian(self) -> np.ndarray:
+        """At the model's own start, for the check of conditioning and the first ascent."""
+        with np.errstate(all="ignore"), blaming_shapes(self.snapshot):
+            return self.objective.hessian(self.density.start)
+
     def start(self, x: np.ndarray | None = None, objective: Objective | None = None) -> np.ndarray:
         """A point with a finite value and gradient: `x`, the model's start, or one near that."""
         x = given_start(self.density, self.initvals) if x is None else x

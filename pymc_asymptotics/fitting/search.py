@@ -45,8 +45,11 @@ def search(problem: Problem, near: Optimum | None = None, starts: int | None = N
     if near is not None and near.regular:
         x, hessian, starts = near.x, near.hessian, 1
     start = problem.start(x, objective)
+    if start is not x:
+        known = np.array_equal(start, problem.density.start) and "first_hessian" in vars(problem)
+        hessian = problem.first_hessian if known else None
     plan = replace(plan_for(problem), starts=starts)
-    modes = find_modes(objective, start, problem.space, plan, hessian if start is x else None)
+    modes = find_modes(objective, start, problem.space, plan, hessian)
     return Solution.of(problem, modes)
 
 

@@ -15,6 +15,7 @@ from pymc_asymptotics.display.panel import Displayed, Panel
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.conditioning import conditioned
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
 from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.fitting.solve import solve, state_modes
@@ -150,7 +151,8 @@ class Wrapped(Displayed):
             raise NotIntegrableError(self.latent, reason)
         choices = {"initvals": self.initvals, "integration": self.integration}
         return self.kept(
-            ("problem", target), lambda: Problem.of(self.density(target), target, **choices)
+            ("problem", target),
+            lambda: conditioned(Problem.of(self.density(target), target, **choices)),
         )
 
     def changed(self, **changes: Any) -> Wrapped:

@@ -1,5 +1,6 @@
 """A model's log-density terms as graphs of two flat vectors: parameters and latents."""
 
+import copy
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -85,7 +86,30 @@ class Density:
         self.parameters, self.size = _lay_out({n: s for n, s in shapes.items() if n not in latent})
         self.latents, self.latent_size = _lay_out({n: s for n, s in shapes.items() if n in latent})
         self.theta, self.u = vector(self.size, "parameters"), vector(self.latent_size, "latents")
+        self._mixed, self._basis = np.zeros(0, int), np.zeros((0, 0))
         self.start, self.latent_start = map(_finite, self.unconstrain({}))
+        self._origin, self._raw_parameters = self.start, self.theta
+        self._build()
+
+    def in_basis(self, coordinates: np.ndarray, basis: np.ndarray) -> Density:
+        """With these coordinates as steps from their start along the columns of `basis`."""
+        other = copy.copy(self)
+        for name in ("_terms", "quantities"):
+            vars(other).pop(name, None)
+        other._mixed, other._basis, other.cache = coordinates, basis, {}
+        other.start = np.where(np.isin(np.arange(self.size), coordinates), 0.0, self.start)
+        mixed = self.start[coordinates] + pt.dot(basis, self.theta[coordinates])
+        other._raw_parameters = self.theta[coordinates].set(mixed)
+        other._build()
+        return other
+
+    def unmixed(self, x: np.ndarray) -> np.ndarray:
+        """Points in the transforms' own coordinates, whatever the basis."""
+        x, own = np.array(x), self._mixed
+        x[..., own] = self._origin[own] + x[..., own] @ self._basis.T
+        return x
+
+    def _build(self) -> None:
         self._copies: dict[Variable, Variable] = {}
         self._jacobians: dict[str, Variable] = {}
         for name in self._continuous:
@@ -107,7 +131,7 @@ class Density:
         flat, block = (
             (self.u, self.latents[name])
             if name in self.latents
-            else (self.theta, self.parameters[name])
+            else (self._raw_parameters, self.parameters[name])
         )
         if not block.shape:
             return flat[block.start]
@@ -116,7 +140,7 @@ class Density:
 
     def _substitute(self, name: str) -> None:
         raw, value = self.raw(name), self.snapshot.values[name]
-        self._copies |= {self.theta: self.theta, self.u: self.u}
+        self._copies |= {v: v for v in (self.theta, self.u, self._raw_parameters)}
         [natural] = rebuild([self._transformed("backward", name, raw)], self._copies)
         self._copies[value] = pt.cast(natural, value.type.dtype)
         if hasattr(self.transforms[name], "log_jac_det"):
@@ -135,6 +159,8 @@ class Density:
                 densities[name] = standard(self.raw(name))
         graphs = {("density", name): g for name, g in (densities | snapshot.potentials).items()}
         graphs |= {("jacobian", name): g for name, g in self._jacobians.items()}
+        if len(self._mixed):
+            graphs["jacobian", ""] = pt.constant(np.linalg.slogdet(self._basis)[1])
         private = rebuild(rebuild(list(graphs.values()), self._copies), {})
         return dict(zip(graphs, stabilise(private), strict=True))
 
@@ -197,6 +223,10 @@ class Density:
             )
             for blocks in (self.parameters, self.latents)
         )
+        if len(mixed := self._mixed):
+            theta[..., mixed] = np.linalg.solve(
+                self._basis, (theta - self._origin)[..., mixed, None]
+            )[..., 0]
         return theta, u
 
     @cached_property

@@ -38,6 +38,24 @@ class StickBreaking:
         return pt.exp(taken + pt.concatenate([zero, -pt.cumsum(pt.softplus(value), -1)], axis=-1))
 
 
+class Outward:
+    """Ordered values by their gaps from an inner one, so that either end can go to infinity."""
+
+    name = families.ORDERED
+
+    def __init__(self, anchor: int) -> None:
+        self.anchor = anchor
+
+    def forward(self, value: Variable, *_: Variable) -> Variable:
+        gaps, k = pt.log(pt.diff(value)), self.anchor
+        return pt.concatenate([gaps[:k], value[k : k + 1], gaps[k:]])
+
+    def backward(self, value: Variable, *_: Variable) -> Variable:
+        k = self.anchor
+        below, above = pt.cumsum(pt.exp(value[:k][::-1]))[::-1], pt.cumsum(pt.exp(value[k + 1 :]))
+        return value[k] + pt.concatenate([-below, pt.zeros(1), above])
+
+
 class Stretched:
     """A transform that nears its edges as a power, made to near them exponentially."""
 
@@ -129,13 +147,26 @@ def boundary_transforms(structure: Structure, latent: Sequence[str]) -> Transfor
                 transforms[name] = NonCentred(multivariate)
     for name, transform in transforms.items():
         if name not in latent and not is_labelled(snapshot.free[name]):
-            better = {
-                families.SIMPLEX: StickBreaking(),
-                families.CHOLESKY_CORR: Stretched(transform),
-                families.SOFTPLUS: log,  # softplus is linear when large, so tied to a unit
-            }
-            transforms[name] = better.get(getattr(transform, "name", ""), transform)
+            match getattr(transform, "name", ""):
+                case families.SIMPLEX:
+                    transforms[name] = StickBreaking()
+                case families.CHOLESKY_CORR:
+                    transforms[name] = Stretched(transform)
+                case families.SOFTPLUS:  # linear when large, so tied to a unit
+                    transforms[name] = log
+                case families.ORDERED:
+                    transforms[name] = _cutpoints(structure, name) or transform
     return transforms
+
+
+def _cutpoints(structure: Structure, name: str) -> Outward | None:
+    """For the cutpoints of a rating whose lowest level nobody gave."""
+    snapshot = structure.snapshot
+    for child in structure.children(name) if len(snapshot.shapes[name]) == 1 else ():
+        y = snapshot.observations.get(child, np.zeros(1))
+        if snapshot.is_discrete(child) and y.size and 0 < y.min() < snapshot.size(name):
+            return Outward(int(y.min()))
+    return None
 
 
 def bounded(

@@ -46,6 +46,10 @@ class Objective(Differentiable):
         """With inner problems started from their solution at `x`, or else at the last point."""
         return self
 
+    def with_barrier(self, x: np.ndarray, weight: float) -> Self | None:
+        """Plus `weight` times the logs of its distances from the ends of its support, if known."""
+        return None
+
     def _with(self, **changes: object) -> Self:
         other = copy.copy(self)
         vars(other).update(changes)
@@ -73,6 +77,10 @@ class Derived(Objective):
 
     def warm_started(self, x: np.ndarray | None = None) -> Self:
         return self.over(self.parent.warm_started(x if x is None else self.lift(x)))
+
+    def with_barrier(self, x: np.ndarray, weight: float) -> Self | None:
+        parent = self.parent.with_barrier(self.lift(x), weight)
+        return None if parent is None else self.over(parent)
 
     def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
         return self.parent.hessian(x, near)

@@ -1,13 +1,16 @@
 """A log-density of the parameters alone, with exact derivatives wherever its Ops have them."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.graph.context import Context
-from pymc_asymptotics.graph.derivatives import NoDerivativeError, gradient
+from pymc_asymptotics.graph.constraints import slacks
+from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.derivatives import NoDerivativeError, flatten, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
 from pymc_asymptotics.numerics.budget import Cost
@@ -62,6 +65,20 @@ class Programs:
         except NoDerivativeError:
             return None
 
+    @cached_property
+    def barrier(self) -> tuple[Program, Programs] | None:
+        """The slacks of its inequalities, and its sum with their logs under weights given first."""
+        if self.slope is None or not (found := slacks(self.logp, self.wrt)):
+            return None
+        slack = self.context.program([flat := flatten(found)])
+        weights = vector(len(slack(*self.context.examples.values())[0]))
+        *data, last = self.context.examples.items()
+        examples = dict([*data, (weights, np.zeros(weights.type.shape)), last])
+        logs = pt.log(pt.abs(pt.switch(weights > 0, flat, 1)))
+        return slack, Programs(
+            replace(self.context, examples=examples), self.logp + inner(weights, logs), self.wrt
+        )
+
 
 class LogDensity(Objective):
     """The objective. `data` are the values of the context's inputs that precede the parameters."""
@@ -72,6 +89,15 @@ class LogDensity(Objective):
         self.data: tuple[np.ndarray, ...] = tuple(context.examples.values())[:-1]
         self._width: np.ndarray | None = None
         self._last: tuple[object, bytes, list[np.ndarray]] = None, b"", []
+
+    def with_barrier(self, x: np.ndarray, weight: float) -> Self | None:
+        if self.programs.barrier is None:
+            return None
+        slack, programs = self.programs.barrier
+        [gaps] = slack(*self.data, x)
+        return self._with(
+            programs=programs, data=(*self.data, weight * (np.isfinite(gaps) & (gaps != 0)))
+        )
 
     def in_context(self, context: Context) -> Self:
         """Traced again with other constants, but not differentiated again."""

@@ -64,7 +64,18 @@ def ridge_without_maximum(problem: Problem, reached: Optimum, x: np.ndarray) -> 
     vectors, flat = flat_by_rank(scores @ scores.T, 1e-14 * len(x))
     ways, none = basis.T @ vectors, np.zeros(len(x), int)
     hessian = -np.diag(1 / np.where(basis.any(0), np.square(ways).sum(1), width**2))
-    return Optimum("maximum", x, 0.0, hessian, none, none > 0, ways[:, flat], ways[:, ~flat], 0 * x)
+    return Optimum(
+        "maximum",
+        x,
+        0.0,
+        hessian,
+        none,
+        none > 0,
+        ways[:, flat],
+        ways[:, ~flat],
+        0 * x,
+        ways[:, :0],
+    )
 
 
 def absorbed(problem: Problem, restriction: Restriction) -> np.ndarray:

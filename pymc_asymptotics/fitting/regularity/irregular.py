@@ -7,7 +7,7 @@ import numpy as np
 from pymc_asymptotics.display.words import format_number, listing
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.delta import delta, variables_of
+from pymc_asymptotics.fitting.delta import delta, limit_at, variables_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.combinations import identified
 from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
@@ -27,7 +27,9 @@ def optimum_findings(problem: Problem, optimum: Optimum) -> list[Finding]:
     if optimum.failed:
         return [_no_maximum(problem, optimum)]
     if optimum.outcome == "diverges":
-        return [_no_maximum(problem, optimum), *_boundaries_passed(problem, optimum)]
+        loose = delta(problem, optimum).not_identified
+        ridges = [ridge(problem, optimum, loose)] if loose.any() else []
+        return [_no_maximum(problem, optimum), *_boundaries_passed(problem, optimum), *ridges]
     found, findings = delta(problem, optimum), []
     if optimum.boundary.any():
         findings.append(_on_boundary(problem, optimum, found.on_boundary))
@@ -77,7 +79,7 @@ def _boundaries_passed(problem: Problem, optimum: Optimum) -> list[Finding]:
         return []
     flat = problem.naturals.flat
     limit, inside = (
-        delta(problem, optimum).value,
+        limit_at(flat, optimum.x, optimum.boundary),
         flat(np.where(optimum.boundary, problem.space.neutral, optimum.x)),
     )
     return [_on_boundary(problem, optimum, limit != inside)] if np.isfinite(limit).all() else []

@@ -229,7 +229,9 @@ def _reported_normal(
 ) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
     mean, root = posterior.normal.mean, posterior.normal.root
     if request.scale == "unconstrained":
-        return problem.density.coordinate_names(), mean, root @ root.T
+        unmixed = problem.density.unmixed
+        root = (unmixed(root.T) - unmixed(0 * mean)).T
+        return problem.density.coordinate_names(), unmixed(mean), root @ root.T
     if not request.textbook:
         natural, optimum, _ = wrapped.solution("posterior", request.initvals)
         if optimum.regular:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_asymptotics.errors import warn_of
+from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_root
 from pymc_asymptotics.fitting.delta import delta
@@ -92,7 +92,7 @@ def find_mle(
     Raises
     ------
     NoMaximumError
-        If there is no maximum, as under separation, or none is reached.
+        If there is no maximum, as under separation, or none is reached. Its `fit` holds the limit.
     """
     check_covariance(covariance, clusters, ["observed", "expected", "sandwich"])
     wrapped = wrap(model)
@@ -100,8 +100,18 @@ def find_mle(
 
 
 def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
+    try:
+        require_maximum(solution.problem, solution.optimum)
+    except NoMaximumError as error:
+        if not solution.optimum.failed:
+            error.fit = _described(wrapped, solution, covariance, clusters)
+        raise
+    warn_of((fit := _described(wrapped, solution, covariance, clusters)).findings)
+    return fit
+
+
+def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
     problem, optimum, checks = solution
-    require_maximum(problem, optimum)
     root = covariance_root(problem, optimum, covariance, clusters)
     quantities, labels = problem.quantities, problem.snapshot.labels
     found = delta(problem, optimum, quantities, root)
@@ -119,7 +129,6 @@ def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -
     names = problem.element_names.astype(str)
     for array in (estimate, se, matrix):
         array.setflags(write=False)
-    warn_of(findings := checks.findings())
     optima = sorted(checks.modes.optima, key=lambda each: -each.value)
     maxima = [[each.value, *delta(problem, each).value] for each in optima]
     return Fit(
@@ -129,7 +138,7 @@ def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -
         logp=float(optimum.value),
         parameters=wrapped.parameters,
         latent=wrapped.latent,
-        findings=tuple(findings),
+        findings=tuple(checks.findings()),
         checks={kind: checks[kind].status for kind in SHARED},
         maxima=pd.DataFrame(maxima, columns=["logp", *names]),
         objective="likelihood" if problem.target == "likelihood" else "posterior",

@@ -128,6 +128,8 @@ class Fit(Displayed):
             facts.append(("Integrated out", f"{listing(self.latent)}, by {self.integration}"))
         kinds = listing([finding.kind.replace("_", " ") for finding in self.findings])
         verdict = f"A maximum, but not a regular one: {kinds}." if kinds else "A regular maximum."
+        if any(finding.kind == "separation" for finding in self.findings):
+            verdict = "No maximum: this is the limit as some parameters run to infinity."
         if missed := [kind for kind, status in self.checks.items() if status == "not run"]:
             verdict += f" Not checked: {listing(missed)}."
         facts += check_facts(self.checks)

@@ -8,19 +8,17 @@ import numpy as np
 
 from pymc_asymptotics.numerics.linalg.dense import has_cholesky, inverse_root
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
+from pymc_asymptotics.numerics.optimize.divergence import at_limit, divergence
 from pymc_asymptotics.numerics.optimize.flat import flat_by_walking, flat_off_boundary
 from pymc_asymptotics.numerics.optimize.newton import PLAIN, Ascent, Style, ascend
 from pymc_asymptotics.numerics.optimize.nonsmooth import ascend_nonsmooth
 from pymc_asymptotics.numerics.optimize.scans import (
-    VISIBLE,
     believable_scale,
-    curved_divergence,
     is_pointed,
     past_inflection,
     rounding_noise,
     scan_boundaries,
     scan_steps,
-    straight_divergence,
 )
 
 type Outcome = Literal["maximum", "diverges", "unbounded", "stalled"]
@@ -33,8 +31,9 @@ class Optimum:
     `boundary` is +1 or -1 for a coordinate held on its way to infinity, and `kink` marks those held
     where the function is not smooth. The columns of `flat` span the directions without curvature,
     and `root @ root.T` inverts the curvature in the others. `direction` is the way out when the
-    outcome is "diverges" or "unbounded". It is `doubtful` if Newton's method crept up to it, or if
-    the way there forked: a mixture started with its components alike can put two on one cluster.
+    outcome is "diverges" or "unbounded", and `lost` spans those that lose their curvature on that
+    way. It is `doubtful` if Newton's method crept up to it, or if the way there forked: a mixture
+    started with its components alike can put two on one cluster.
     """
 
     outcome: Outcome
@@ -46,6 +45,7 @@ class Optimum:
     flat: np.ndarray
     root: np.ndarray
     direction: np.ndarray
+    lost: np.ndarray
     doubtful: bool = False
 
     @property
@@ -102,7 +102,7 @@ def maximise(
         elif (sides != boundary).any() or (level != idle).any():
             boundary, idle = sides, level
         elif not top.converged or is_pointed(part, top):
-            nonsmooth = None if kink.any() else ascend_nonsmooth(part, top)
+            nonsmooth = None if kink.any() else ascend_nonsmooth(part, top, space.only(free))
             if nonsmooth is None:
                 if top.converged:
                     break
@@ -138,13 +138,17 @@ def embedded(inner: Optimum, x: np.ndarray, free: np.ndarray, idle: np.ndarray) 
     boundary, kink = (lift @ inner.boundary).astype(int), lift @ inner.kink > 0
     flat = np.hstack([lift @ inner.flat, np.eye(len(x))[:, idle]])
     root, way = lift @ inner.root, lift @ inner.direction
-    return Optimum(inner.outcome, x, inner.value, hessian, boundary, kink, flat, root, way)
+    return Optimum(
+        inner.outcome, x, inner.value, hessian, boundary, kink, flat, root, way, lift @ inner.lost
+    )
 
 
 def _failure(outcome: Outcome, x: np.ndarray, value: float, direction: np.ndarray) -> Optimum:
     size, none = len(x), np.zeros((len(x), 0))
     boundary, kink = np.zeros(size, int), np.zeros(size, bool)
-    return Optimum(outcome, x, value, np.zeros((size, size)), boundary, kink, none, none, direction)
+    return Optimum(
+        outcome, x, value, np.zeros((size, size)), boundary, kink, none, none, direction, none
+    )
 
 
 def _examine(objective: Objective, top: Ascent, space: Space) -> Optimum:
@@ -158,8 +162,18 @@ def _examine(objective: Objective, top: Ascent, space: Space) -> Optimum:
     measured = np.array_equal(scale, np.sqrt(np.abs(np.diag(top.hessian))))
     if measured and has_cholesky(faded - doubtful * np.eye(size)) and top.decrement < 1e-14:
         return replace(optimum, hessian=top.hessian, root=inverse_root(-top.hessian))
-    if (way := _divergence(objective, top, space, faded, doubtful)) is not None:
-        return replace(optimum, outcome="diverges", direction=way)
+    if (way := divergence(objective, top, space, faded, doubtful)) is not None:
+        root, flat, lost = at_limit(objective, top, space, way)
+        hessian = -np.diag(steepest**2)
+        return replace(
+            optimum,
+            outcome="diverges",
+            hessian=hessian,
+            flat=flat,
+            root=root,
+            direction=way,
+            lost=lost,
+        )
     # Beside a curved ridge, the curvature along it is about as large as the slope across.
     spurious = max(doubtful, min(30 * np.sqrt(top.decrement), 1e-3))
     if has_cholesky(-top.hessian / np.outer(scale, scale) - spurious * np.eye(size)):
@@ -170,27 +184,13 @@ def _examine(objective: Objective, top: Ascent, space: Space) -> Optimum:
     return replace(optimum, x=x, hessian=hessian, flat=flat, root=root)
 
 
-def _divergence(
-    objective: Objective, top: Ascent, space: Space, faded: np.ndarray, doubtful: float
-) -> np.ndarray | None:
-    """A direction in which the function never falls, though it falls the opposite way."""
-    curvatures, vectors = np.linalg.eigh(faded)
-    weak, steepest = vectors[:, curvatures < doubtful], np.maximum(top.steepest, 1e-300)
-    ways = [
-        weak @ (weak.T @ (d * steepest)) / steepest for d in (top.approach, top.x - space.neutral)
-    ]
-    if has_cholesky(-top.hessian):
-        root = inverse_root(-top.hessian)
-        onward = 8 * root @ (top.gradient @ root)
-        if objective.values(top.x - 4 * onward) < top.value - VISIBLE:
-            ways.append(onward)
-    way = straight_divergence(objective, top, ways)
-    return curved_divergence(objective, top, space) if way is None else way
-
-
 def lasting_flat(objective: Objective, optimum: Optimum, space: Space) -> np.ndarray:
     """The flat directions, less those due to another coordinate being on its boundary."""
-    if not optimum.boundary.any() or not (flat := optimum.flat).size:
+    if (
+        optimum.outcome != "maximum"
+        or not optimum.boundary.any()
+        or not (flat := optimum.flat).size
+    ):
         return optimum.flat
     steps = 0.1 * flat.T / np.abs(flat.T * optimum.scale).max(1, keepdims=True)
     return flat[:, flat_off_boundary(objective, interior(optimum, space), steps)]

@@ -21,6 +21,7 @@ from pymc_asymptotics.numerics.sampling.proposal import Normal
 MATERIAL = 0.02  # the share of the mass from which a mode counts
 SECONDS = 0.05  # estimated work that any search may take; a costly fit's takes two Hessians' time
 STARTS, FEWEST_ASCENTS, MOST_MODES = 48, 8, 8
+COLLAPSED = 5.0  # the factor by which a coordinate is narrower on a near spike
 RETRIES, SCATTERED = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500)), Style(0.7, 3.0, 300)
 
 
@@ -59,10 +60,15 @@ class Modes:
 
     @cached_property
     def best(self) -> Optimum:
-        """The highest with material mass, or a mixture would trade its maximum for a near spike."""
+        """The highest, unless that is a near spike: a scale has collapsed, and it holds no mass."""
         best = self.optima[0]
         for other, share in zip(self.optima, self.shares, strict=True):
-            if share > MATERIAL and other.value > best.value + VISIBLE and not self.guided:
+            spike = (
+                share < MATERIAL
+                and np.any((other.scale > COLLAPSED * best.scale) & best.root.any(1))
+                and other.regular
+            )
+            if other.value > best.value + VISIBLE and not (spike or self.guided):
                 best = other
         return best
 
@@ -159,10 +165,18 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
         if not (higher or (top.converged and len(modes.optima) < MOST_MODES)):
             continue
         found = maximise(objective, space.beside(best.x, top.x), space)
-        credible = rounding_noise(objective, found.x, space.logarithmic) < VISIBLE / 10
-        if credible and (found.isolated or (higher and not found.failed)):
+        credible = (
+            found.kink.any() or rounding_noise(objective, found.x, space.logarithmic) < VISIBLE / 10
+        )
+        if credible and ((higher and not found.failed) or _stands_out(objective, found, best)):
             modes = modes.including(found)
     return modes
+
+
+def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
+    """Whether it is an isolated maximum, with lower ground on the way to the best."""
+    path = found.x + np.outer(np.linspace(0, 1, 7)[1:-1], best.x - found.x)
+    return found.isolated and found.value - objective.values(path).min() > VISIBLE
 
 
 def _rough_ascents(

@@ -1,10 +1,10 @@
-"""Maxima at kinks and against walls of zero density, where Newton's method stalls."""
+"""Maxima at kinks and at the ends of the support, where Newton's method stalls."""
 
 import numpy as np
 
 from pymc_asymptotics.numerics.differences import widths
-from pymc_asymptotics.numerics.objective import Objective, Slice
-from pymc_asymptotics.numerics.optimize.newton import Ascent
+from pymc_asymptotics.numerics.objective import Objective, Slice, Space
+from pymc_asymptotics.numerics.optimize.newton import Ascent, ascend
 from pymc_asymptotics.numerics.optimize.support import ascend_to_support
 
 NUDGE = 1e-6  # in widths
@@ -12,7 +12,9 @@ SIMPLEX_SIZE = 30  # beyond which a search without derivatives does not converge
 SIMPLEX_SECONDS = 5.0  # estimated work
 
 
-def ascend_nonsmooth(objective: Objective, top: Ascent) -> tuple[np.ndarray, np.ndarray] | None:
+def ascend_nonsmooth(
+    objective: Objective, top: Ascent, space: Space
+) -> tuple[np.ndarray, np.ndarray] | None:
     """A verified maximum and the coordinates that are not smooth there, if that is the trouble."""
     width = widths(objective.values, top.x, 0.5)
     # Among many small kinks the function bends, though the Hessian between them does not show it.
@@ -21,7 +23,10 @@ def ascend_nonsmooth(objective: Objective, top: Ascent) -> tuple[np.ndarray, np.
         not _nonsmooth_coordinates(objective, top.x, width, 1e-3).any()
     ):
         return None
-    scaled, z = Slice(objective, top.x, np.diag(width)), np.zeros(len(width))
+    x = _central_path(objective, top.x, space, width)
+    scaled, z = Slice(objective, x, np.diag(width)), np.zeros(len(width))
+    if x is not top.x and max(_around(scaled, z, size).max() for size in (1e-2, 1e-4)) < 1e-7:
+        return x, _nonsmooth_coordinates(objective, x, width, 30 * NUDGE)
     allowance = int(SIMPLEX_SECONDS / (objective.cost.value + objective.cost.call))
     slanted: set[bytes] = set()
     for _ in range(6):
@@ -42,12 +47,26 @@ def ascend_nonsmooth(objective: Objective, top: Ascent) -> tuple[np.ndarray, np.
     return None
 
 
+def _central_path(
+    objective: Objective, x: np.ndarray, space: Space, width: np.ndarray
+) -> np.ndarray:
+    """The maximum against the ends of the support, by the barrier method (Fiacco and McCormick)."""
+    if np.isfinite(objective.values(x + 1e-3 * np.vstack([np.diag(width), -np.diag(width)]))).all():
+        return x
+    found = x
+    for weight in np.geomspace(1e-2, 1e-10, 5):
+        if (barrier := objective.with_barrier(found, weight)) is None:
+            return x
+        found = ascend(barrier, found, space.logarithmic).x
+    return found if objective.values(found) > objective.values(x) else x
+
+
 def _along_support(
     objective: Objective, z: np.ndarray, slanted: set[bytes]
 ) -> tuple[np.ndarray, bool]:
-    """The maximum, if the walls in its way are each at a fixed value of one coordinate.
+    """The maximum, if the limits in its way are each at a fixed value of one coordinate.
 
-    `slanted` collects the sets of walls that were not, so that each is tried once.
+    `slanted` collects the sets of limits that were not, so that each is tried once.
     """
     ahead = z + np.diag(np.sign(objective.gradients(z)[1]))
     for reach in (1e-2, 10):

@@ -36,7 +36,9 @@ def scan_boundaries(
     if change[1:].max() > 1e3 * noise:
         return points[1:].reshape(-1, len(x))[change[1:].argmax()], sides, level
     level[weak] = np.abs(change).max(0) < 10 * noise
-    falls_inward = (change[1:].min(0) < -10 * noise) & (np.abs(away) > 3)
+    falls_inward = (change[1:].min(0) < -10 * noise) & (
+        (np.abs(away) > 3) | (np.abs(change[0]) < noise)
+    )
     sides[weak] = outward * (falls_inward & (np.abs(change[0]) < 1e3 * noise))
     for i in np.flatnonzero(sides[weak]):  # a shallow interior maximum also falls outward
         if change[0, i] < -noise and change[1:, i].max() < -noise and abs(away[i]) < 8:
@@ -73,47 +75,6 @@ def believable_scale(objective: Objective, top: Ascent, steepest: np.ndarray) ->
         drops = top.value - objective.values(top.x + np.array([steps, -steps]))
         slight[slight] = ~(np.abs(np.log(drops / (0.03**2 / 2))) < 1).all(0)
     return np.where(slight, np.maximum(steepest, 1e8 * scale), scale)
-
-
-def straight_divergence(
-    objective: Objective, top: Ascent, ways: list[np.ndarray]
-) -> np.ndarray | None:
-    """The first of `ways` in which the function never falls, though it falls the opposite way."""
-    for way in ways:
-        if way.any():
-            change = objective.values(top.x + np.outer([0.5, 2, -1, -2, -4], way)) - top.value
-            if change[:2].min() > -NEGLIGIBLE and change[2:].min() < -VISIBLE:
-                return way
-    return None
-
-
-def curved_divergence(objective: Objective, top: Ascent, space: Space) -> np.ndarray | None:
-    """Push out a coordinate that has come far and lost its curvature, and let the others follow."""
-    travelled, scale = top.x - space.neutral, np.sqrt(np.abs(np.diag(top.hessian))) + 1e-150
-    faded = ~space.logarithmic & (scale < 1e-2 * top.steepest)
-    if not faded.any():
-        return None
-    # A ridge is level once the others follow as well, so there only a coordinate's own bend counts.
-    curvatures, vectors = np.linalg.eigh(-top.hessian / np.outer(scale, scale))
-    inverse = (vectors / curvatures) @ vectors.T if curvatures[0] > 1e-6 else np.eye(len(scale))
-    predicted = (scale * travelled) ** 2 / np.diag(inverse)
-    spent, axes = faded & (predicted < 0.1), np.eye(len(scale))
-    for j in np.flatnonzero(spent)[np.argsort(-np.abs(travelled * top.steepest)[spent])][:3]:
-        alone, others = axes[j] * travelled, np.delete(axes, j, 1)
-        floor = top.value - VISIBLE - 10 * predicted[j]
-        if objective.values(top.x - alone) > floor:
-            continue
-        if (way := straight_divergence(objective, top, [travelled * spent, alone])) is not None:
-            return way
-        followed = inverse[j] / scale * (scale[j] * travelled[j] / inverse[j, j])
-        step = followed / 4  # a logarithmic coordinate may well grow in proportion on its own scale
-        proportional = np.where(space.logarithmic & (step > -1), np.log1p(step), step)
-        starts = top.x + np.array([step, proportional])
-        x, value = best_across(objective, starts[objective.values(starts).argmax()], others)
-        outward = value > top.value - NEGLIGIBLE
-        if outward and best_across(objective, top.x - followed, others)[1] < floor:
-            return x - top.x
-    return None
 
 
 def past_inflection(
