@@ -30,6 +30,7 @@ from pymc_asymptotics.graph.rebuild import (
 from pymc_asymptotics.model.bambi import Centring
 from pymc_asymptotics.model.families import MV_NORMAL
 from pymc_asymptotics.model.labels import Labels
+from pymc_asymptotics.model.stable import keep_digits
 
 LARGE_COVARIANCE = 20  # rows from which one factorisation, shared by the derivatives, saves time
 
@@ -174,12 +175,15 @@ class Snapshot:
                 factored = covariance.owner and op_name(covariance.owner) == "Dot"
                 if self.size(name) >= LARGE_COVARIANCE and not factored:
                     terms[name] = normal_log_density(self.values[name] - mean, covariance)
-        return terms
+        return self._keep_digits(terms)
+
+    def _keep_digits(self, graphs: dict[str, Variable]) -> dict[str, Variable]:
+        return keep_digits(graphs, [self.values[n] for n in self.free if not self.is_discrete(n)])
 
     @cached_property
     def potentials(self) -> dict[str, Variable]:
         graphs = self.in_values(list(self._potentials.values()))
-        return _not_random(dict(zip(self._potentials, graphs, strict=True)))
+        return self._keep_digits(_not_random(dict(zip(self._potentials, graphs, strict=True))))
 
     @cached_property
     def deterministics(self) -> dict[str, Variable]:

@@ -11,6 +11,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import explicit_graph_inputs
 
+from pymc_asymptotics.graph.limits import on_arrays
+
 
 def compile_with_numba(
     inputs: Sequence[Variable], outputs: Sequence[Variable], fixed: Mapping[Variable, Any]
@@ -24,7 +26,7 @@ def compile_with_numba(
         warnings.filterwarnings("ignore", "Numba will use object mode")
         function = pm.compile(
             list(fresh.values()),
-            clone_replace(list(outputs), fresh),
+            clone_replace(on_arrays(outputs), fresh),
             mode="NUMBA",
             on_unused_input="ignore",
         )

@@ -132,6 +132,8 @@ def _simplify(tape: Tape, name: str, inputs: Sequence[Value], kind: str) -> Valu
             return _filled(tape, extremes[0], a)
     elif name in TABULATED:
         return _tabulate(tape, name, inputs)
+    elif name == "LogRising":
+        return _tabulate_rising(tape, *inputs)
     return None
 
 
@@ -176,6 +178,21 @@ def _tabulate(tape: Tape, name: str, inputs: Sequence[Value]) -> Value | None:
 
     step = Step("table", kernel, (rest,), nanoseconds=nanoseconds * distinct.size + where.size)
     return tape.record(step, (name, *inputs), [(argument.shape, "f")])[0]
+
+
+def _tabulate_rising(tape: Tape, order: Value, x: Value, steps: Value) -> Value | None:
+    """Likewise for the rising factorial of a scalar."""
+    if x.size > 1 or steps.size < 200 or not (order.constant and steps.constant):
+        return None
+    distinct, where = np.unique(steps.data, return_inverse=True)
+    function, nanoseconds = FUNCTIONS["LogRising"]
+
+    def kernel(scalar: Any) -> np.ndarray:
+        column = scalar.reshape((*leading(scalar, where.ndim), 1))
+        return function(order.data, column, distinct).take(where, axis=-1)
+
+    step = Step("table", kernel, (x,), nanoseconds=nanoseconds * distinct.size + where.size)
+    return tape.record(step, ("LogRising", order, steps), [(steps.shape, "f")])[0]
 
 
 def _function(op: Any) -> Kernel:

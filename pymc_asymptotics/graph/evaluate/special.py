@@ -1,10 +1,12 @@
 """NumPy forms of PyTensor's scalar operations, where SciPy's are missing or slow."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
+
+STIRLING_FROM = 100  # three terms of the series are then good to rounding
 
 
 def sigmoid(x: Any) -> Any:
@@ -35,6 +37,35 @@ def polygamma(order: Any, x: Any) -> Any:
     return special.polygamma(np.asarray(order).astype(int), x)
 
 
+def log_rising(order: Any, x: Any, steps: Any) -> Any:
+    """A derivative in x of gammaln(x + steps) - gammaln(x).
+
+    For large x, each term of Stirling's series (DLMF 5.11.1) is differenced in closed form.
+    """
+    k, end = int(np.ravel(order)[0]), x + steps
+    direct = (special.gammaln, special.psi, trigamma)[k] if k < 3 else partial(polygamma, k - 1)
+    if np.max(x, initial=0) < STIRLING_FROM:
+        return direct(end) - direct(x)
+    growth = np.log1p(steps / x)
+
+    def change(power: int, times: int) -> Any:
+        """Of the derivative of x ** -power, taken so many times."""
+        factor = (-1) ** times * special.poch(power, times)
+        return factor * x ** -float(power + times) * np.expm1(-(power + times) * growth)
+
+    if k == 0:
+        series = steps * (np.log(x) - 1) + (end - 0.5) * growth
+    else:
+        series = (growth if k == 1 else change(1, k - 2)) - change(1, k - 1) / 2
+    series = series + change(1, k) / 12 - change(3, k) / 360 + change(5, k) / 1260
+    large = np.minimum(x, end) >= STIRLING_FROM
+    return series if large.all() else np.where(large, series, direct(end) - direct(x))
+
+
+def inverse_mills(x: Any) -> Any:
+    return np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
+
+
 def clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
@@ -60,9 +91,12 @@ FUNCTIONS: dict[str, tuple[Any, float]] = {
     "Erfcx": (special.erfcx, 10),
     "Exp": (np.exp, 1),
     "GammaLn": (special.gammaln, 15),
+    "InverseMills": (inverse_mills, 12),
     "Log": (np.log, 1),
     "Log1mexp": (log1mexp, 6),
     "Log1p": (np.log1p, 1.5),
+    "LogNdtr": (special.log_ndtr, 20),
+    "LogRising": (log_rising, 30),
     "Maximum": (np.maximum, 0.5),
     "Minimum": (np.minimum, 0.5),
     "Mul": (np.multiply, 0.5),
