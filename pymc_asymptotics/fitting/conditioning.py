@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.covariance.units import data_terms
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.linalg.dense import has_cholesky
 

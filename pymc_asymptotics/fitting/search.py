@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_asymptotics.findings import Check
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms, units_of
+from pymc_asymptotics.fitting.covariance.units import data_terms, units_of
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
 from pymc_asymptotics.fitting.regularity.checks import Checks
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum

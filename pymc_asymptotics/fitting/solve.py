@@ -52,10 +52,21 @@ def _summed_out(
 
 def state_heights(problem: Problem, states: Sequence[np.ndarray]) -> np.ndarray:
     """The objective at each state, roughly maximised over the continuous parameters."""
+    return state_profile(problem, states)[1]
+
+
+def state_profile(problem: Problem, states: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Where those rough maxima lie, and their heights."""
+    key = "state profile", problem.target, *(each.tobytes() for each in states)
+    graphs = problem.density.terms(problem.target).values()
+    return problem.kept(key, graphs, lambda: _profiled(problem, states))
+
+
+def _profiled(problem: Problem, states: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     count, start = len(states[0]), problem.density.start
     heights = problem.objective.with_data(*states).values(np.tile(start, (count, 1)))
     if not len(start):
-        return heights
+        return np.zeros((count, 0)), heights
     reference, optimum, _ = search(problem.given(*(each[heights.argmax()] for each in states)))
     origin, root = optimum.x, optimum.root
     if not optimum.regular:
@@ -67,7 +78,10 @@ def state_heights(problem: Problem, states: Sequence[np.ndarray]) -> np.ndarray:
         return values, slopes @ root
 
     with np.errstate(all="ignore"):
-        return ascend_together(gradients, np.zeros((count, len(start))), 100, tolerance=1e-3)[1]
+        z, heights, _ = ascend_together(
+            gradients, np.zeros((count, len(start))), 100, tolerance=1e-3
+        )
+    return origin + z @ root.T, heights
 
 
 def leading_states(problem: Problem, states: Sequence[np.ndarray], within: float) -> list[Problem]:

@@ -56,13 +56,6 @@ def _only_takes(variable: Variable, allowed: tuple[float, ...]) -> bool:
     return False
 
 
-def summands(potential: Variable) -> Variable:
-    """The terms inside a potential's final sum, which are its independent units."""
-    while potential.owner and op_name(potential.owner) == "Sum":
-        potential = potential.owner.inputs[0]
-    return potential
-
-
 def potential_roles(snapshot: Snapshot, prior: Sequence[str] | None) -> PotentialRoles:
     graphs = dict(
         zip(snapshot.potentials, without_labels(list(snapshot.potentials.values())), strict=True)

@@ -16,6 +16,7 @@ from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.families import CENSORED, INITIAL
 from pymc_asymptotics.model.snapshot import typed_like
+from pymc_asymptotics.model.weights import observed_weights
 
 
 class Simulator:
@@ -37,6 +38,8 @@ class Simulator:
             return f"the potential {name!r} is part of the likelihood, and cannot be drawn from"
         if self.density.discrete:
             return f"the parameter {self.density.discrete[0]!r} is discrete"
+        for name in observed_weights(snapshot):
+            return f"the rows of {name!r} have weights, and cannot be drawn record by record"
         for name, y in snapshot.observations.items():
             arguments = [a for a in snapshot.arguments(name) if hasattr(a.type, "dtype")]
             if snapshot.family(name) in CENSORED:

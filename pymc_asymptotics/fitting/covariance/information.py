@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pymc_asymptotics.errors import ModelError, warn
+from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.model import families
@@ -25,7 +26,7 @@ SIMULATION_SECONDS = 10.0  # estimated work
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
     """In the coordinates of `basis`; None unless every observed variable allows it."""
-    if problem.density.latents or problem.simulator.obstacle:
+    if problem.density.latents or (problem := by_record(problem)).simulator.obstacle:
         return None
     size = sum(y.size for y in problem.snapshot.observations.values())
     draws = problem.simulator(x, np.random.default_rng(0), int(np.clip(2e6 / size, 16, 64)))
@@ -43,6 +44,7 @@ def simulated_scores(
     problem: Problem, x: np.ndarray, rng: np.random.Generator, count: int
 ) -> Batched:
     """The score at any point, for each of `count` data sets drawn at `x`."""
+    problem = by_record(problem)
     objective = problem.swappable(tuple(problem.snapshot.observed))
     objective = objective.with_data(*problem.simulator(x, rng, count))
     return lambda point: objective.gradients(np.tile(point, (count, 1)))[1]

@@ -1,119 +1,134 @@
 """Scores of the independent units of a likelihood."""
 
-import math
-from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError, warn
+from pymc_asymptotics.fitting.covariance.units import (
+    blocks_of,
+    cluster_numbers,
+    data_terms,
+    joined,
+    rows_of,
+    weights_of,
+)
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.potentials import summands
+from pymc_asymptotics.model.weights import are_counts
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.linalg.segments import Summer
 from pymc_asymptotics.objectives.marginal.conditional import Mode
 from pymc_asymptotics.objectives.outputs import Outputs
 
 FEW_UNITS = 30
-
-
-def data_terms(problem: Problem, varying: tuple[str, ...] = ()) -> Outputs:
-    """The likelihood's elementwise terms, looking inside a potential's final sum."""
-    density, terms = problem.density, {}
-    for name in density.data_names:
-        term = density.term(name)
-        terms[name] = term if name in density.snapshot.observed else summands(term)
-    make = partial(problem.joint_outputs, terms, varying)
-    return problem.kept(("data terms", varying), terms.values(), make, varying)
-
-
-def units_of(problem: Problem) -> np.ndarray:
-    """A number for each of those terms: its own, or one for all that share a block of latents."""
-    own = np.arange(sum(map(math.prod, data_terms(problem).shapes.values())))
-    if problem.density.latents and (blocks := problem.marginal.conditional.blocks).count >= 5:
-        of_term = np.concatenate([blocks.of_term["density", n] for n in problem.density.data_names])
-        if len(of_term) == len(own):
-            own = np.where(of_term < blocks.count, of_term, blocks.count + own)
-    return np.unique(own, return_inverse=True)[1]
-
-
-def cluster_numbers(shapes: Mapping[str, tuple[int, ...]], clusters: Any) -> np.ndarray:
-    """A cluster's number for each term, from labels for all observed variables or for each."""
-    columns = []
-    for name, shape in shapes.items():
-        if isinstance(clusters, Mapping) and name not in clusters:
-            raise OptionError(f"`clusters` has no labels for {name!r}.")
-        labels = np.asarray(clusters[name] if isinstance(clusters, Mapping) else clusters, object)
-        if not labels.ndim or labels.shape != shape[: labels.ndim]:
-            raise OptionError(
-                f"`clusters` needs a label for each observation of {name!r}, so shape {shape}, "
-                f"not {labels.shape}. With several observed variables, pass a dict by name."
-            )
-        padded = labels.reshape(labels.shape + (1,) * (len(shape) - labels.ndim))
-        columns.append(np.broadcast_to(padded, shape).ravel())
-    try:
-        numbers = pd.factorize(np.concatenate(columns))[0]
-    except TypeError as error:
-        raise OptionError(f"`clusters` must hold numbers or strings ({error}).") from None
-    if (numbers < 0).any():
-        raise OptionError(f"`clusters` has a missing label, first at position {numbers.argmin()}.")
-    return numbers
+LARGEST_PULL = 2.0  # standard errors; at the estimate, one unit's score has an sd of at most 1/2
 
 
 def unit_scores(
     problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
 ) -> np.ndarray:
-    """`(direction, unit)`: each unit's slope along each column of `basis`."""
-    if problem.density.latents:
-        return _block_scores(problem, x, basis, clusters)
-    terms = data_terms(problem, tuple(problem.data))  # traced once for all replications
-    scores = terms.slopes((*problem.data.values(), x), basis.T)
-    if clusters is None:
-        return scores
-    numbers = cluster_numbers(terms.shapes, clusters)
-    return Summer(numbers, numbers.max() + 1)(scores)
+    """`(direction, unit)`: S with S S' the sum of the squared slopes along `basis`."""
+    return counted_scores(problem, x, basis, clusters)[0]
 
 
-def _block_scores(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
-    """A unit is a block of latents with all the terms that share them, or a term that has none."""
-    marginal, names = problem.marginal, problem.density.data_names
+def counted_scores(
+    problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`unit_scores`, and how many equal units each column stands for."""
+    latents = bool(problem.density.latents)
+    terms = data_terms(problem, () if latents else tuple(problem.data))  # one trace for replicates
+    rows = rows_of(problem, terms)
+    units = rows if clusters is None else cluster_numbers(terms, rows, clusters)
+    counts = _counts(problem, terms) if clusters is None else np.ones(len(rows))
+    if latents:
+        blocks = blocks_of(problem, terms)
+        units = joined(rows, blocks) if clusters is None else units
+        scores = _with_latents(problem, terms, x, basis, blocks, units)
+        counts[np.isin(units, units[blocks >= 0])] = 1  # copies of a row share its latents
+    else:
+        scores = terms.slopes((*problem.data.values(), x), basis.T)
+    if (size := units.max(initial=-1) + 1) < len(units):
+        scores, of_term, counts = Summer(units, size)(scores), counts, np.zeros(size)
+        np.maximum.at(counts, units, of_term)
+    if (counts == 1).all():
+        return scores, counts
+    return scores[:, counts > 0] / np.sqrt(counts[counts > 0]), counts[counts > 0]
+
+
+def _counts(problem: Problem, terms: Outputs) -> np.ndarray:
+    """The observations that each term stands for. A sampling weight leaves a row as one."""
+    counts = {name: np.ones(shape) for name, shape in terms.shapes.items()}
+    for name, weights in weights_of(problem).items():
+        counts[name] *= weights if are_counts(weights) else weights != 0
+    return np.concatenate([each.ravel() for each in counts.values()])
+
+
+def _with_latents(
+    problem: Problem,
+    terms: Outputs,
+    x: np.ndarray,
+    basis: np.ndarray,
+    of_term: np.ndarray,
+    units: np.ndarray,
+) -> np.ndarray:
+    """Each term's score, where the first that reads a block of latents has the whole block's."""
+    marginal, shared = problem.marginal, of_term >= 0
     blocks = marginal.conditional.blocks
-    positions = [list(blocks.terms).index(("density", name)) for name in names]
-    of_term = np.concatenate([blocks.of_term["density", name] for name in names])
-    alone = of_term == blocks.count
-
-    def unit_values(mode: Mode) -> np.ndarray:
-        terms = blocks.program(*mode.data, mode.theta, mode.u)
-        shared = blocks.totals(terms) - blocks.by_latent(np.log(mode.factor.diagonal))
-        shared += marginal.integrator.log_ratios(mode)
-        return np.hstack([shared, np.hstack([terms[i] for i in positions])[:, alone]])
-
-    scores = along(lambda points: marginal.of_modes(points, unit_values), x, basis.T, 1e-3)
-    if clusters is None:
-        return scores[:, np.append(np.isin(np.arange(blocks.count), of_term), alone[alone])]
-    shapes = problem.joint_outputs({name: problem.density.term(name) for name in names}).shapes
-    numbers, of_block = cluster_numbers(shapes, clusters), np.zeros(blocks.count + 1, int)
-    of_block[of_term] = numbers
-    if (of_block[of_term] != numbers)[~alone].any():
+    used, first, inverse = np.unique(of_term[shared], return_index=True, return_inverse=True)
+    if (units[shared][first][inverse] != units[shared]).any():
         raise OptionError(
             "`clusters` must keep observations that share an element of "
             f"{listing(map(repr, problem.density.latents))} in one cluster."
         )
-    return Summer(np.append(of_block[:-1], numbers[alone]), numbers.max() + 1)(scores)
+
+    def block_values(mode: Mode) -> np.ndarray:
+        totals = blocks.totals(blocks.program(*mode.data, mode.theta, mode.u))
+        totals = totals - blocks.by_latent(np.log(mode.factor.diagonal))
+        return totals + marginal.integrator.log_ratios(mode)
+
+    scores = np.zeros((basis.shape[1], len(of_term)))
+    if not shared.all():
+        u = marginal.mode(x).u[0]
+        scores[:, ~shared] = terms.slopes((x, u), basis.T, np.zeros_like(u))[:, ~shared]
+    slopes = along(lambda points: marginal.of_modes(points, block_values), x, basis.T, 1e-3)
+    scores[:, np.flatnonzero(shared)[first]] = slopes[:, used]
+    return scores
+
+
+def unplaced_potential(problem: Problem, x: np.ndarray, basis: np.ndarray) -> str | None:
+    """Why a potential is no unit of its own, though it matches no rows; `basis` is in errors."""
+    if not (problem.density.potentials.likelihood and problem.snapshot.observed):
+        return None
+    terms = data_terms(problem)
+    rows = rows_of(problem, terms)
+    u = [problem.marginal.mode(x).u[0]] if problem.density.latents else []
+    alone, values = terms.split(np.bincount(rows)[rows] == 1), terms(x, *u)
+    counted = weights_of(problem)
+    for name in problem.density.potentials.likelihood:
+        if name in counted or not alone[name].all():
+            continue
+        slopes = terms.slopes((x, *u), basis.T, *map(np.zeros_like, u))[:, terms.spans[name]]
+        pull = np.linalg.norm(slopes.sum(1))
+        if pull > LARGEST_PULL and (values[name].size == 1 or (values[name] >= 0).all()):
+            return f"the potential {name!r} adds up or corrects rows that cannot be told from it"
+    return None
 
 
 def score_root(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
     """R with R R' the sum of the units' squared scores, checked to rest on enough units."""
-    scores = unit_scores(problem, x, basis, clusters)
-    size, units = scores.shape
-    if units <= size:
+    if clusters is None and (reason := unplaced_potential(problem, x, basis)):
+        raise ModelError(
+            f"A sandwich covariance needs each row's whole score, and {reason}. Give it one "
+            "element for each observed row, or pass `clusters` as a dict of labels by name."
+        )
+    scores, counts = counted_scores(problem, x, basis, clusters)
+    size, units = len(scores), int(counts.sum())
+    if min(units, len(counts)) <= size:
         raise ModelError(
             f"A sandwich covariance needs more independent units than parameters, and "
-            f"{', '.join(map(repr, problem.density.data_names))} gives {units} for {size}. A time "
-            "series, a Gaussian process or crossed effects make one unit. Use "
+            f"{', '.join(map(repr, problem.density.data_names))} gives {len(counts)} for {size}. A "
+            "time series, a Gaussian process or crossed effects make one unit. Use "
             "`covariance='observed'`."
         )
     if units < FEW_UNITS:

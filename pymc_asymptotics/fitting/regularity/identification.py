@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_asymptotics.errors import ModelError, NotApplicableError, NotRunError
 from pymc_asymptotics.fitting.covariance.information import exact_information
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.covariance.units import data_terms
 from pymc_asymptotics.fitting.latent_variance import pieces
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.linalg.segments import Summer

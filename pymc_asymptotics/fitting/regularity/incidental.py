@@ -4,9 +4,10 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.covariance.units import data_terms, weights_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
+from pymc_asymptotics.model.weights import are_counts
 
 MANY = 20  # elements
 FEW_GROUPS = 20
@@ -23,6 +24,9 @@ def incidental_parameters(problem: Problem) -> list[Finding]:
         snapshot.size(n) if n in snapshot.observed else int(np.prod(s))
         for n, s in terms.shapes.items()
     ]
+    for name, weights in weights_of(problem).items():
+        if are_counts(weights):
+            sizes[density.data_names.index(name)] *= weights.mean()
     rows = np.zeros(density.size)
     patterns = None
     if sum(sizes) < 10 * FEW * max(np.prod(block.shape) for block in long.values()):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.covariance.units import data_terms
 from pymc_asymptotics.fitting.problem import Problem
 
 type Point = Mapping[str, np.ndarray]

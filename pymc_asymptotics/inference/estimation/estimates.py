@@ -10,6 +10,8 @@ import xarray as xr
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_root
+from pymc_asymptotics.fitting.covariance.pooling import Pool
+from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.integration import method_of
 from pymc_asymptotics.fitting.missing import predicted_moments
@@ -119,12 +121,17 @@ def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: 
     for name, (mean, variance) in predicted_moments(problem, optimum.x).items():
         span = quantities.spans[name]
         estimate[span], se[span] = mean, np.sqrt(se[span] ** 2 + variance)
+    slopes, findings = delta(problem, optimum, root=root).jacobian, checks.findings()
+    findings += sampling_weights(problem) if covariance != "sandwich" else []
+    if pool := Pool.of(wrapped.problem(problem.target), wrapped.states, problem):
+        findings += pool.findings(np.linalg.norm(slopes, axis=0))
+        se = np.hypot(se, np.linalg.norm(pool.root(quantities), axis=0))
+        slopes = np.vstack([slopes, pool.root(problem.naturals)])
     for name in problem.state:
         se[quantities.spans[name]] = np.nan
     own = np.concatenate(
         [np.zeros(0, int), *(np.r_[quantities.spans[n]] for n in problem.density.parameters)]
     )
-    slopes = delta(problem, optimum, root=root).jacobian
     matrix = slopes.T @ slopes + 0 * np.outer(se[own], se[own])
     names = problem.element_names.astype(str)
     for array in (estimate, se, matrix):
@@ -138,7 +145,7 @@ def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: 
         logp=float(optimum.value),
         parameters=wrapped.parameters,
         latent=wrapped.latent,
-        findings=tuple(checks.findings()),
+        findings=tuple(findings),
         checks={kind: checks[kind].status for kind in SHARED},
         maxima=pd.DataFrame(maxima, columns=["logp", *names]),
         objective="likelihood" if problem.target == "likelihood" else "posterior",

@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.checks import Checks
 from pymc_asymptotics.fitting.regularity.incidental import few_groups
@@ -64,4 +65,4 @@ def nuisance_on_boundary(names: tuple[str, ...]) -> Finding:
 def model_caveats(checks: Checks) -> list[Finding]:
     """What the model's own checks add to any test or profile, whatever it is of."""
     found = checks.findings("integration_error", "growing_dimension", "multimodal")
-    return found + few_groups(checks.problem)
+    return found + few_groups(checks.problem) + sampling_weights(checks.problem)

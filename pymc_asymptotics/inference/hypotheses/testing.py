@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.integration import by_quadrature, is_exact, judged
 from pymc_asymptotics.fitting.regularity.incidental import few_groups, incidental_parameters
 from pymc_asymptotics.fitting.wrap import Wrapped
@@ -47,7 +48,11 @@ class NullTest:
     def without_estimate(self) -> tuple[Null, list[Finding]]:
         """The error of integrating out latents is judged at the restricted fit."""
         null, problem = self.read, self.read.problem
-        caveats = [*incidental_parameters(problem), *few_groups(problem)]
+        caveats = [
+            *incidental_parameters(problem),
+            *few_groups(problem),
+            *sampling_weights(problem),
+        ]
         if is_exact(problem) or null.fit is None:
             return null, caveats
         at_null = NullScore(problem, null.fit)
@@ -77,6 +82,8 @@ class NullTest:
         value = statistic.value
         if choice.test == "lr" and null.vanishing:
             value = searched(value, *refits(null))
+        if choice.test != "lr" and choice.robust:
+            findings = [finding for finding in findings if finding.kind != "misspecified"]
         findings = [*null.findings(), *findings]
         return calibrated(
             HypothesisTest(

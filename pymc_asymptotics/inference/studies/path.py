@@ -12,7 +12,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.covariance.sandwich import units_of
+from pymc_asymptotics.fitting.covariance.units import units_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.search import search
 from pymc_asymptotics.fitting.solve import solve
@@ -27,6 +27,7 @@ from pymc_asymptotics.inference.studies.quantities import (
     true_posterior,
 )
 from pymc_asymptotics.inference.studies.subsets import Subsets
+from pymc_asymptotics.model.weights import as_records
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.posterior.marginals import from_segments
@@ -76,6 +77,8 @@ def normality_path(
     NormalityPath
     """
     wrapped, rng = wrap(model), options.generator(random_seed)
+    if (records := as_records(wrapped.snapshot)) is not wrapped.snapshot:
+        wrapped = wrapped.changed(snapshot=records)
     whole = wrapped.likelihood()
     whole.start()  # a density that cannot be evaluated is refused once, not at every size
     if whole.state:

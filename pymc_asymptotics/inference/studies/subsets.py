@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms
+from pymc_asymptotics.fitting.covariance.units import data_terms
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.graph.rebuild import without_labels
-from pymc_asymptotics.model.potentials import summands
+from pymc_asymptotics.model.rows import summands
 
 WORTH_TRACING = 4e-5  # estimated seconds an evaluation that leaving rows out must save
 
@@ -27,7 +27,9 @@ class Subsets:
             mask = pt.TensorType("bool", shape)(f"{name} is included")
             table = densities if name in snapshot.observed else potentials
             [term] = without_labels([table[name]])
-            table[name] = pt.switch(mask, term if table is densities else summands(term), 0.0)
+            table[name] = pt.switch(
+                mask, term if table is densities else summands(snapshot, name), 0.0
+            )
             snapshot.data[mask] = np.ones(shape, bool)
         snapshot.log_densities, snapshot.potentials = densities, potentials
         self.switched = wrapped.changed(snapshot=snapshot)

@@ -6,7 +6,13 @@ from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.covariance.sandwich import data_terms, unit_scores
+from pymc_asymptotics.fitting.covariance.sandwich import counted_scores, unplaced_potential
+from pymc_asymptotics.fitting.covariance.units import (
+    by_record,
+    data_terms,
+    rows_of,
+    sampling_weights,
+)
 from pymc_asymptotics.fitting.delta import delta, variables_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.diagnosis.evidence import with_chart
@@ -22,6 +28,8 @@ SIGNIFICANT = 3.5
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("growing_dimension", "prior_excludes", "multimodal")
     problem, optimum, _ = exam.mle
+    if weighted := sampling_weights(problem):
+        return weighted
     if optimum.outcome != "maximum" or optimum.kink.any() or not optimum.root.size:
         raise NotApplicableError("it needs a smooth maximum of the likelihood")
     estimate = delta(problem, optimum)
@@ -29,43 +37,48 @@ def check(exam: Examination) -> list[Finding]:
     if not (usable := se > 0).any():
         raise NotApplicableError("no parameter has a standard error to check")
     basis = optimum.root @ (slopes[:, usable] / se[usable])
-    pulls = unit_scores(
-        problem, optimum.x, basis
-    )  # of each unit on each estimate, in standard errors
-    if pulls.shape[1] < max(FEWEST_UNITS, 5 * len(optimum.x)):
+    if reason := unplaced_potential(problem, optimum.x, optimum.root):
+        raise NotApplicableError(reason)
+    # Of each unit on each estimate, in standard errors.
+    pulls, counts = counted_scores(problem, optimum.x, basis)
+    if counts.sum() < max(FEWEST_UNITS, 5 * len(optimum.x)):
         raise NotApplicableError("it needs many independent terms in the likelihood")
     ratios = np.square(pulls).sum(1)
     # Too little variation is what drives a parameter to its edge, and is reported as that.
     far = (ratios > TOO_FAR) | ((ratios < 1 / TOO_FAR) & (not optimum.boundary.any()))
     if not far.any():
         return []
-    noise = _noise(exam, basis, pulls)
+    noise = _noise(exam, basis, pulls, counts)
     far &= (np.abs(np.log(ratios)) > SIGNIFICANT * noise) & ((ratios > 1) | (noise < 0.4))
     return [_finding(problem, usable, pulls, far)] if far.any() else []
 
 
-def _noise(exam: Examination, basis: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+def _noise(
+    exam: Examination, basis: np.ndarray, pulls: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
     """The sd of each log ratio; from simulated data if possible, which outliers cannot inflate."""
     problem, optimum, _ = exam.mle
-    sets = [pulls]
+    problem, sets = by_record(problem), [(pulls, counts)]
     if not problem.state and not problem.simulator.obstacle:
         data = zip(*problem.simulator(optimum.x, exam.rng, REPLICATES), strict=True)
         copies = (
             problem.observing(dict(zip(exam.snapshot.observed, y, strict=True))) for y in data
         )
-        sets = [unit_scores(copy, optimum.x, basis) for copy in copies]
-    squares = np.square(np.hstack(sets))
-    return np.sqrt(len(sets) * np.square(squares).sum(1)) / squares.sum(1)
+        sets = [counted_scores(copy, optimum.x, basis) for copy in copies]
+    pulls, counts = map(np.hstack, zip(*sets, strict=True))
+    squares = np.square(pulls)
+    return np.sqrt(len(sets) * (np.square(squares) / counts).sum(1)) / squares.sum(1)
 
 
 def _sources(problem: Problem, pulls: np.ndarray) -> list[str]:
     """The data that move these estimates. With latents, a unit can span several variables."""
-    if problem.density.latents:
+    terms = data_terms(problem)
+    rows = rows_of(problem, terms)
+    if problem.density.latents or pulls.shape[1] != rows.max() + 1:
         return problem.density.data_names
     shares = np.square(pulls) / np.square(pulls).sum(1, keepdims=True)
-    spans = data_terms(problem).spans
-    least = 0.5 / len(spans)
-    return [name for name, span in spans.items() if shares[:, span].sum(1).max() > least]
+    own = {name: shares[:, np.unique(rows[span])].sum(1) for name, span in terms.spans.items()}
+    return [name for name, share in own.items() if share.max() > 0.5 / len(own)]
 
 
 def _finding(problem: Problem, usable: np.ndarray, pulls: np.ndarray, far: np.ndarray) -> Finding:

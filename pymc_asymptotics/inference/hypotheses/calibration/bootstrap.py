@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, silenced
+from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.delta import limit_at
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.replicate import run_batches
@@ -61,6 +62,9 @@ def null_statistics(
     rng: np.random.Generator,
     count: int,
 ) -> np.ndarray:
+    plain = simulate is None and choice.clusters is None
+    if plain and (records := by_record(null.problem)) is not null.problem:
+        null = null.on(records, None if choice.test == "score" else null.full)
     fit = null.fit
     assert fit is not None
     boundary = fit.restriction.boundary + fit.everywhere(fit.optimum.boundary)
