@@ -30,6 +30,11 @@ class RestrictedFit:
         return full
 
 
+def merit(fit: RestrictedFit) -> float:
+    """A stalled ascent that got clearly higher shows that a finished one is not the maximum."""
+    return fit.optimum.value - {"stalled": 0.1, "unbounded": np.inf}.get(fit.optimum.outcome, 0)
+
+
 def _approached(problem: Problem, restriction: Restriction) -> Restriction:
     """Near a curved null's maximum, in short ascents, since no choice of pivots serves it all."""
     for _ in range(10):

@@ -11,7 +11,7 @@ from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.identification import absorbed, flat_count
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
-from pymc_asymptotics.fitting.restricted import RestrictedFit, fit_restricted
+from pymc_asymptotics.fitting.restricted import RestrictedFit, fit_restricted, merit
 from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
@@ -31,11 +31,6 @@ from pymc_asymptotics.objectives.constrained.restricted import Restriction
 
 class NoRestrictedMaximumError(NoMaximumError, HypothesisError):
     """It is the hypothesis that leaves the likelihood without a maximum."""
-
-
-def _merit(fit: RestrictedFit) -> float:
-    """A stalled ascent that got clearly higher shows that a finished one is not the maximum."""
-    return fit.optimum.value - {"stalled": 0.1, "unbounded": np.inf}.get(fit.optimum.outcome, 0)
 
 
 class Null:
@@ -76,7 +71,7 @@ class Null:
         if self.persist:
             restrictions += other_branches(self.restriction, problem.space)
         fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
-        fit = max(filter(None, fits), key=_merit, default=None)
+        fit = max(filter(None, fits), key=merit, default=None)
         if fit is not None and fit.restriction.boundary.any() and not self._holds(fit):
             raise NoRestrictedMaximumError(
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "
@@ -120,7 +115,7 @@ class Null:
     @cached_property
     def _flat_full(self) -> int:
         problem = self.problem
-        if self._full is not None and self.full.outcome == "maximum":
+        if self._full is not None and not self.full.failed:
             return lasting_flat(problem.objective, self.full, problem.space).shape[1]
         points = [problem.start()]
         if self.fit is not None and self.fit.optimum.outcome == "maximum":

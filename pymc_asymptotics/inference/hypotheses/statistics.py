@@ -93,6 +93,20 @@ def score_at(null: Null) -> NullScore:
     return NullScore(null.problem, null.fit)
 
 
+def _estimable_part(null: Null) -> np.ndarray:
+    """The combinations of the equations that a straight ridge leaves unchanged (Searle 1971)."""
+    optimum, equations = null.full, null.restriction.equations
+    jacobian = equations.jacobian(optimum.x) / optimum.scale
+    norms = np.linalg.norm(jacobian, axis=1, keepdims=True)
+    flat = np.linalg.qr(optimum.flat * optimum.scale[:, None])[0]
+    left, sizes, _ = np.linalg.svd(np.nan_to_num(jacobian / norms) @ flat)
+    rows = (left[:, (sizes > 1e-5).sum() :] / norms).T
+    points = optimum.x + 10 * flat.T / optimum.scale
+    moved = (equations.values(points) - equations.values(optimum.x)) @ rows.T
+    level = np.abs(null.problem.objective.values(points) - optimum.value) < 1e-5
+    return rows if level.all() and (np.abs(moved) < 1e-5).all() else rows[:0]
+
+
 def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Statistic:
     problem, equations = null.problem, null.restriction.equations
     if names := problem.density.owners(null.restriction.boundary):
@@ -101,14 +115,16 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
             "normal, so the Wald test does not apply. Use `pma.lr_test`."
         )
     optimum = null.full
-    require_maximum(problem, optimum)
     written = informative(null.equations, null.restriction.origin)  # redundant ones included
     found, jacobian = delta(problem, optimum, written), equations.jacobian(optimum.x)
+    if found.diverging.any():
+        require_maximum(problem, optimum)
+    estimable = _estimable_part(null) if found.not_identified.any() else np.eye(len(jacobian))
     leaning = written.jacobian(interior(optimum, problem.space))[:, optimum.boundary != 0] != 0
     undefined = ~np.isfinite(equations.values(optimum.x) + jacobian.sum(1))
     for flags, reason in (
         (found.on_boundary | leaning.any(), "its estimate is on the edge of the parameter space"),
-        (found.not_identified, "it is not estimable: the likelihood is flat along it"),
+        (np.bool_(not estimable.size), "it is not estimable: the likelihood is flat along it"),
         (found.on_kink, "the likelihood has a kink in it"),
         (undefined, "it is undefined at the estimate"),
         (np.bool_(null.persist and bool(null.vanishing)), "a parameter vanishes under it"),
@@ -130,7 +146,8 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
         spread = delta(problem, optimum, equations, root).jacobian.T
         words = f"{choice.information} information"
     return Statistic(
-        _quadratic(equations.values(optimum.x), spread), words + _sandwich_words(choice)
+        _quadratic(estimable @ equations.values(optimum.x), estimable @ spread),
+        words + _sandwich_words(choice),
     )
 
 

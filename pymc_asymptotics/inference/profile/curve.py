@@ -1,19 +1,23 @@
 """The profile likelihood of one quantity, and where it crosses a cutoff."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
 from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.restricted import fit_restricted
+from pymc_asymptotics.fitting.restricted import RestrictedFit, fit_restricted, merit
 from pymc_asymptotics.inference.profile.scale import range_of
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
+from pymc_asymptotics.numerics.optimize.scans import VISIBLE
 from pymc_asymptotics.objectives.constrained.equations import Equations
 from pymc_asymptotics.objectives.constrained.feasible import ImpossibleError, restrict
 
 NEAR_BOUNDARY = 21.0  # on the log scale: closer than this to an edge is the edge
-MOST_RETREATS = 24
+MOST_RETREATS, MOST_BRANCHES = 24, 12
 CURVE_POINTS = 8  # on each side, beyond those that the search visits
 
 
@@ -25,26 +29,23 @@ class HigherMaximumError(Exception):
 
 
 class ProfileCurve:
-    """The deviance along the target, each fit starting from the nearest one so far."""
+    """The deviance along the target, by continuation from the fits so far.
 
-    def __init__(self, problem: Problem, optimum: Optimum, target: Equations) -> None:
+    `others` are lower maxima. Continuation follows one branch, so a search checks each limit.
+    """
+
+    def __init__(
+        self, problem: Problem, optimum: Optimum, target: Equations, others: Sequence[Optimum] = ()
+    ) -> None:
         self.problem, self.optimum, self.target = problem, optimum, target
         start = interior(optimum, problem.space)
         if not np.isfinite(target.values(start) + target.jacobian(start)).all():
             start = optimum.x  # a ratio has no value where the model starts
         self.scale = range_of(target, problem, start)
-        found, slope = delta(problem, optimum, target), target.jacobian(optimum.x)
+        found = delta(problem, optimum, target)
         self.estimate, self.se = float(found.value[0]), float(found.se[0])
-        if optimum.outcome == "diverges":
-            first, second = target.values(optimum.x + np.outer([50, 100], optimum.direction))[:, 0]
-            if abs(second - self.estimate) > 1e-3 * (
-                abs(self.estimate) + np.abs(slope) @ target.width
-            ):
-                side = np.sign(second - self.estimate)
-                self.estimate = (
-                    second if first == second else (self.scale.low, self.scale.high)[int(side > 0)]
-                )
-            self.se = np.nan
+        if found.diverging[0]:
+            self.estimate = float(np.clip(self.estimate, self.scale.low, self.scale.high))
         self.centre = self.scale.position(float(target.values(optimum.x)[0]))
         self.interior = self.scale.position(float(target.values(start)[0]))
         if self.scale.bounded:
@@ -59,6 +60,13 @@ class ProfileCurve:
         if self.at_end and self.scale.bounded:
             self.estimate = float(ends[int(self.centre > self.interior)])
         self.starts, self.deviances = {self.centre: start}, {self.centre: 0.0}
+        # A maximum of the same height is a relabelling, whose values are another parameter's.
+        self.others = [o for o in others if o.value < optimum.value - VISIBLE and o.isolated]
+        self.rivals = {
+            t: 2 * (optimum.value - other.value)
+            for other in self.others
+            if np.isfinite(t := self.scale.position(float(target.values(other.x)[0])))
+        }
 
     @property
     def unit(self) -> float:
@@ -73,41 +81,92 @@ class ProfileCurve:
 
     def deviance(self, t: float) -> float:
         if t not in self.deviances:
-            problem, optimum = self.problem, self.optimum
-            start = self.starts[min(self.starts, key=lambda known: abs(known - t))]
-            equation = self.target.minus(self.scale.value(t))
-            try:
-                root = optimum.root if optimum.regular else None
-                restriction = restrict(equation, start, problem.space, problem.objective, root)
-                fit = fit_restricted(problem, restriction, persist=False)
-                if fit is not None and fit.optimum.outcome == "stalled":
-                    fit = fit_restricted(problem, fit.restriction)
-            except ImpossibleError:
-                fit = None
-            if fit is not None and fit.optimum.failed:
-                if 2 * (optimum.value - fit.optimum.value) < 50:
-                    raise NoMaximumError(
-                        f"The likelihood has no maximum that could be reached with the target at "
-                        f"{self.scale.value(t):.4g}. See what `pma.diagnose` says."
-                    )
-                fit = None
-            if fit is not None and fit.optimum.value > optimum.value + 1e-3:
-                raise HigherMaximumError(fit.x)
-            self.deviances[t] = (
-                np.inf if fit is None else max(2 * (optimum.value - fit.optimum.value), 0.0)
-            )
-            if fit is not None and fit.optimum.outcome == "maximum":
-                boundary = fit.everywhere(fit.optimum.boundary)
-                self.starts[t] = np.where(boundary, problem.space.neutral + 1.5 * boundary, fit.x)
+            fit = next(self._fits(t, persist=False), None)
+            if fit is not None and fit.optimum.outcome == "stalled":
+                fit = max(self._fits(t, persist=True), key=merit, default=None)
+            self._record(t, fit)
         return self.deviances[t]
 
+    def _fits(self, t: float, persist: bool) -> Iterator[RestrictedFit]:
+        """From each start, the most promising first. Only that one is searched around."""
+        problem, value = self.problem, self.scale.value(t)
+        root = self.optimum.root if self.optimum.regular else None
+        equation, restrictions = self.target.minus(value), []
+        for start in self._predicted(t) + [interior(o, problem.space) for o in self.others]:
+            with suppress(ImpossibleError):
+                restrictions.append(
+                    restrict(equation, start, problem.space, problem.objective, root)
+                )
+        if len(restrictions) > 1:
+            heights = problem.objective.values(np.array([each.origin for each in restrictions]))
+            restrictions = [restrictions[i] for i in np.argsort(-heights, kind="stable")]
+        for restriction in restrictions:
+            if (fit := fit_restricted(problem, restriction, persist)) is not None:
+                yield fit
+                persist = False
+
+    def _predicted(self, t: float) -> list[np.ndarray]:
+        """The nearest fit, and where the path through it leads, if that is far from it."""
+        nearest, *further = sorted(self.starts, key=lambda known: abs(known - t))
+        x, optimum = self.starts[nearest], self.optimum
+        if optimum.regular and abs(t - self.centre) < 4 * self.unit:
+            return [x]
+        ways = [x - self.starts[known] for known in further[:1]]
+        ways += [optimum.direction, x - self.problem.space.neutral] * (not optimum.regular)
+        here, *there = map(self.scale.position, self.target.values(x - [0 * x, *ways])[:, 0])
+        ahead = [
+            x + way * (t - here) / (here - back) for way, back in zip(ways, there, strict=True)
+        ]
+        return [x, *(point for point in ahead if np.isfinite(point).all())]
+
+    def _record(self, t: float, fit: RestrictedFit | None) -> None:
+        deviance = np.inf if fit is None else 2 * (self.optimum.value - fit.optimum.value)
+        if fit is not None and fit.optimum.failed:
+            if deviance < 50:
+                raise NoMaximumError(
+                    f"The likelihood has no maximum that could be reached with the target at "
+                    f"{self.scale.value(t):.4g}. See what `pma.diagnose` says."
+                )
+            deviance = np.inf
+        elif fit is not None:
+            if deviance < -2e-3:
+                raise HigherMaximumError(fit.x)
+            boundary = fit.everywhere(fit.optimum.boundary)
+            self.starts[t] = np.where(boundary, self.problem.space.neutral + 1.5 * boundary, fit.x)
+        self.deviances[t] = max(deviance, 0.0)
+
     def limit(self, side: int, cutoff: float) -> float:
-        """The position at which the deviance reaches `cutoff`; infinite if it never does."""
+        """The outermost position at which the deviance is `cutoff`; infinite if it never is."""
         if self.estimate == (self.scale.low, self.scale.high)[side > 0]:
             return side * np.inf
+        accepted = [t for t, deviance in self.rivals.items() if deviance < cutoff]
+        t = side * max(side * each for each in [self.centre, *accepted])
+        for _ in range(MOST_BRANCHES):
+            t = self._crossing(t, side, cutoff)
+            if not np.isfinite(t) or not self._has_higher_branch(t, cutoff):
+                return t
+        raise NoMaximumError("The profile keeps changing branch. See what `pma.diagnose` says.")
+
+    def _has_higher_branch(self, t: float, cutoff: float) -> bool:
+        """If so, the fits from here outward were on a lower one, and are forgotten."""
+        if self.optimum.regular and not self.problem.density.search_kinds(False).any():
+            return False
+        fit = max(self._fits(t, persist=True), key=merit, default=None)
+        if fit is None or fit.optimum.failed:
+            return False
+        if (deviance := 2 * (self.optimum.value - fit.optimum.value)) > cutoff - 10 * VISIBLE:
+            return False
+        for known, old in list(self.deviances.items()):
+            if (known - self.centre) * (t - self.centre) > 0 and old > deviance:
+                del self.deviances[known]
+                self.starts.pop(known, None)
+        self._record(t, fit)
+        return True
+
+    def _crossing(self, inner: float, side: int, cutoff: float) -> float:
         bounded, height = self.scale.bounded, np.sqrt(cutoff)
-        inner, step, level = self.centre, height * self.unit, 0
-        if bounded and self.at_end:  # the estimate is infinitely far off, so walk from inland
+        step, level = height * self.unit, 0
+        if bounded and self.at_end and inner == self.centre:  # infinitely far off, so walk back
             outer = inner = self.interior
             while self.deviance(inner) >= cutoff:
                 outer, inner, step = inner, inner - side * step, 2 * step
@@ -150,10 +209,17 @@ class ProfileCurve:
         a, b, middle = self.target.values(np.array([*ends, np.mean(ends, 0)]))[:, 0]
         return bool(not min(a, b) <= middle <= max(a, b))
 
-    def accepts_beyond(self, limits: list[float], cutoff: float) -> list[float]:
-        """Values outside the interval that were tried, and are not rejected either."""
-        outside = [t for t in self.deviances if not limits[0] <= t <= limits[1]]
-        return [self.scale.value(t) for t in outside if self.deviances[t] < 0.98 * cutoff]
+    def exceptions(self, limits: list[float], cutoff: float) -> list[tuple[float, bool]]:
+        """Values that are rejected though inside the interval, or the reverse; and which it is."""
+        return [
+            (self.scale.value(t), inside)
+            for t, deviance in self.deviances.items()
+            if (
+                deviance > 1.02 * cutoff
+                if (inside := limits[0] <= t <= limits[1])
+                else deviance < 0.98 * cutoff
+            )
+        ]
 
     def _root(self, inner: float, outer: float, height: float) -> float:
         from scipy.optimize import brentq

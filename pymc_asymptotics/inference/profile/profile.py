@@ -1,5 +1,6 @@
 """`profile`: the values of one quantity that a likelihood-ratio test does not reject."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -81,7 +82,7 @@ def profile(
         )
     cutoff = float(chdtri(1, 1 - ci_prob))
     findings = model_caveats(checks)
-    traced, limits = _traced(problem, optimum, equation, cutoff)
+    traced, limits = _traced(problem, optimum, equation, cutoff, checks.modes.optima)
     impossible = support_boundaries(problem, traced.optimum)
     if how.kind in ("bootstrap", "bartlett") or (how.kind == "auto" and impossible.any()):
         tested = NullTest(wrapped, {words: _calibration_point(traced, limits, impossible)})
@@ -90,7 +91,7 @@ def profile(
         bartlett = how.kind == "bartlett"
         cutoff = float(cutoff * np.nanmean(values) if bartlett else np.nanquantile(values, ci_prob))
         findings = [f for f in findings if f.severity != "calibration"] + failures
-        traced, limits = _traced(problem, traced.optimum, equation, cutoff)
+        traced, limits = _traced(problem, traced.optimum, equation, cutoff, traced.others)
     if names := problem.density.owners(impossible):
         finding = moving_support(names)
         if how.kind in ("auto", "bootstrap"):
@@ -100,10 +101,11 @@ def profile(
     interval = Interval(*map(traced.scale.value, limits))
     findings += _limit_findings(words, traced, interval, equation.jacobian(shaken)[0] != 0)
     curve = traced.curve(limits)
-    if others := traced.accepts_beyond(limits, cutoff):
+    for value, inside in traced.exceptions(limits, cutoff)[:1]:
+        verdict = "inside this one, is rejected" if inside else "outside this one, is not rejected"
         message = (
             f"The values of {words} that the data allow are not one interval: "
-            f"{format_number(others[0])}, outside this one, is not rejected either."
+            f"{format_number(value)}, {verdict}."
         )
         remedy = "See `.plot()`, and test other values with `pma.lr_test`."
         findings.append(Finding("non_normal", (), message, remedy))
@@ -114,15 +116,15 @@ def profile(
 
 
 def _traced(
-    problem: Problem, optimum: Optimum, target: Equations, cutoff: float
+    problem: Problem, optimum: Optimum, target: Equations, cutoff: float, others: Sequence[Optimum]
 ) -> tuple[ProfileCurve, list[float]]:
     """The limits, starting again whenever a restricted fit beats the maximum."""
     for _ in range(5):
         try:
-            traced = ProfileCurve(problem, optimum, target)
+            traced = ProfileCurve(problem, optimum, target, others)
             return traced, [traced.limit(side, cutoff) for side in (-1, 1)]
         except HigherMaximumError as higher:
-            optimum = restarted(problem, optimum, higher.x)
+            optimum, others = restarted(problem, optimum, higher.x), [*others, optimum]
     raise NoMaximumError("The profile keeps finding higher maxima. See what `pma.diagnose` says.")
 
 
