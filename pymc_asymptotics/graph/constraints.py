@@ -8,7 +8,7 @@ from pytensor.raise_op import CheckAndRaise
 from pymc_asymptotics.graph.compat import COPIES, op_name
 
 COMPARISONS = {"LT", "LE", "GT", "GE"}
-LOGICAL = {"AND", "OR", "Invert", "All", "Any", "MakeVector", "Mul", *COPIES}
+LOGICAL = {"AND", "OR", "Invert", "All", "Any", "MakeVector", "Mul", "ScalarFromTensor", *COPIES}
 
 
 def slacks(logp: Variable, wrt: Variable) -> list[Variable]:

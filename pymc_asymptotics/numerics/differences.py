@@ -33,6 +33,8 @@ def widths(
     """For each coordinate, about the step at which the function bends by `drop`."""
     width = 1e-3 * np.where(x, np.abs(x), 1.0) if guess is None else guess.copy()
     first, centre, todo = width.copy(), values(x), np.arange(len(x))
+    if not np.isfinite(centre):
+        return width
     ceiling = np.full(len(x), np.inf)
     for _ in range(16):
         steps = np.eye(len(x))[todo] * width
