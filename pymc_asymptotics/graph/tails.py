@@ -15,6 +15,7 @@ from pymc_asymptotics.graph.sums import maker, number, shaped_like, terms_of
 
 SELECTIONS = {"ViewOp", "Identity", "DimShuffle", "SpecifyShape", "Reshape", "Alloc"}
 SELECTIONS |= {"Subtensor", "AdvancedSubtensor"}
+EPSILON = sys.float_info.epsilon
 FAR = 1e100  # stands in for infinity, whose derivatives would be NaN
 NEGLIGIBLE = -100.0  # a log-probability that is lost beside 1, and whose powers do not overflow
 SUPPORTS = {"logistic": (-FAR, FAR), "normal": (-FAR, FAR), "exponential": (0.0, FAR)}
@@ -66,7 +67,7 @@ def interval_reader() -> Callable[[Variable], Interval | None]:
             return whole.map(lambda end: p.owner.op(end, *inputs[1:]))
         if name == "Second" and (whole := read(inputs[1])):
             return whole.map(lambda end: pt.second(inputs[0], end))
-        if name == "Switch" and _is_guard(*inputs):
+        if name == "Switch" and is_guard(*inputs):
             return read(inputs[2])
         if name == "Join":
             return _joined(p, read)
@@ -77,12 +78,13 @@ def interval_reader() -> Callable[[Variable], Interval | None]:
     return read
 
 
-def _is_guard(condition: Variable, instead: Variable, p: Variable) -> bool:
-    """Bambi moves a probability that has rounded to 0 or 1 inside by one rounding error."""
-    if maker(condition) != "EQ" or condition.owner.inputs[0] is not p:
+def is_guard(condition: Variable, instead: Variable, p: Variable) -> bool:
+    """Whether a switch keeps a probability one rounding error from 0 or 1, as Bambi's links do."""
+    if maker(condition) not in ("EQ", "LT", "GT") or condition.owner.inputs[0] is not p:
         return False
-    edge, moved = number(condition.owner.inputs[1]), number(instead)
-    return edge in (0, 1) and moved is not None and abs(moved - edge) <= sys.float_info.epsilon
+    edges = {0: EPSILON, 1: 1 - EPSILON}
+    tested, moved = number(condition.owner.inputs[1]), number(instead)
+    return any(moved == inside and tested in (edge, inside) for edge, inside in edges.items())
 
 
 def _combined(p: Variable, read: Callable[[Variable], Interval | None]) -> Interval | None:

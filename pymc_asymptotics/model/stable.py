@@ -26,7 +26,7 @@ from pymc_asymptotics.graph.sums import (
     terms_of,
     unpadded,
 )
-from pymc_asymptotics.graph.tails import interval_reader, log_complement
+from pymc_asymptotics.graph.tails import EPSILON, interval_reader, is_guard, log_complement
 
 POISSON_FROM = 1e10  # the dispersion at which PyMC's negative binomial jumps to a Poisson
 LONGEST_SUM = 200  # terms that cost as much as the incomplete beta function's derivative
@@ -104,6 +104,8 @@ class Rules:
         condition, yes, no = switch.owner.inputs
         if maker(yes) == maker(no) == "LogNdtr":  # half the work for a probit
             return log_ndtr(pt.where(condition, *yes.owner.inputs, *no.owner.inputs))
+        if is_guard(condition, yes, no):  # made monotone, or differences of it can be negative
+            return pt.where((pt.lt if number(yes) == EPSILON else pt.gt)(no, yes), yes, no)
         test = unpadded(condition)
         jumps = maker(test) == "GT" and number(test.owner.inputs[1]) == POISSON_FROM
         return no if jumps and "LogRising" in map(maker, terms_of(no)) else None

@@ -4,11 +4,16 @@ import math
 from decimal import MIN_EMIN, Decimal, localcontext
 from functools import reduce
 
+import bambi as bmb
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from bambi.backend.links import probit
+from scipy import stats
 
+import pymc_asymptotics as pma
 from pymc_asymptotics.graph.derivatives import gradient
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.limits import log_ndtr, log_rising
@@ -174,3 +179,21 @@ def test_compiled_backend_agrees():
     graphs, at = [log_rising(x, 3), log_ndtr(-x)], np.array([2.0, 1e20])
     compiled, plain = (Program({x: at}, graphs, {}, backend) for backend in ("numba", "numpy"))
     np.testing.assert_allclose(compiled(at), plain(at))
+
+
+@pytest.mark.filterwarnings("ignore:The intercept", "error::pymc_asymptotics.AsymptoticsWarning")
+def test_a_steep_cumulative_probit_has_no_cliff():
+    x = np.linspace(-9, 9, 90)
+    y = np.searchsorted([-2, 0, 2], x + np.random.default_rng(0).normal(size=90))
+    data = pd.DataFrame({"x": x, "y": pd.Categorical(y, ordered=True)})
+    fit = pma.find_mle(bmb.Model("y ~ x", data, family="cumulative", link="probit"))
+    cuts, eta = np.r_[-np.inf, fit.estimate["threshold"], np.inf], fit.estimate["x"].item() * x
+    right = np.log(stats.norm.cdf(cuts[y + 1] - eta) - stats.norm.cdf(cuts[y] - eta)).sum()
+    assert fit.logp == pytest.approx(right)
+
+
+def test_the_tail_of_a_guarded_link_is_not_cut_off():
+    with pm.Model() as model:
+        pm.Bernoulli("y", probit(pm.Flat("t")), observed=1)
+    objective = pma.wrap(model).likelihood().objective
+    assert objective.values(np.array([-40.0])) == pytest.approx(stats.norm.logcdf(-40))
