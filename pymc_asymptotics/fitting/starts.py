@@ -98,7 +98,10 @@ def mode_seeds(
             seeds.append(mode.copy())
             seeds[-1][block.span] *= np.where(signed[block.span], -1, 1)
     noise = rng.standard_normal((count, len(mode))) * rng.choice([0.3, 1, 1.5], (count, 1))
-    random = density.start + noise * np.maximum(width, signed * np.abs(mode - density.start))
+    random = density.start + noise * width  # by turns as far out as the mode, which may be wrong
+    random[1::2] = density.start + noise[1::2] * np.maximum(
+        width, signed * np.abs(mode - density.start)
+    )
     far = (
         rng.standard_normal((count // 3, root.shape[1]))
         * rng.choice([5, 15, 40], (count // 3, 1))

@@ -76,9 +76,13 @@ def maximise(
     style: Style = PLAIN,
     near: np.ndarray | None = None,
     restarts: int = 2,
+    seen: np.ndarray | float = 0.0,
 ) -> Optimum:
-    """Ascend, hold what reaches a boundary or a kink, and examine the rest."""
-    size, steepest, doubted = len(x), np.zeros(len(x)), False
+    """Ascend, hold what reaches a boundary or a kink, and examine the rest.
+
+    `seen` is the scale of each coordinate elsewhere, against which its curvature may have faded.
+    """
+    size, steepest, doubted = len(x), np.zeros(len(x)) + seen, False
     boundary, kink, idle = np.zeros(size, int), np.zeros(size, bool), np.zeros(size, bool)
     for _ in range(12):
         free = (boundary == 0) & ~kink & ~idle
@@ -122,7 +126,7 @@ def maximise(
     inner = _examine(part, top, space.only(free))
     if restarts and (higher := past_inflection(part, inner.x, inner.flat, inner.root)) is not None:
         x[free] = higher
-        return maximise(objective, x, space, style, None, restarts - 1)
+        return maximise(objective, x, space, style, None, restarts - 1, seen)
     doubted = doubted or (objective.exact and top.decrement > 1e-8 and free.all())
     if free.all():
         return replace(inner, doubtful=doubted)

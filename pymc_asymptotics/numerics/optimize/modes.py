@@ -14,7 +14,12 @@ from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
 from pymc_asymptotics.numerics.optimize.newton import Style, ascend
-from pymc_asymptotics.numerics.optimize.scans import NEGLIGIBLE, VISIBLE, rounding_noise
+from pymc_asymptotics.numerics.optimize.scans import (
+    NEGLIGIBLE,
+    VISIBLE,
+    past_inflection,
+    rounding_noise,
+)
 from pymc_asymptotics.numerics.optimize.starts import NONLINEAR, SCALE, scanned, scattered
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
@@ -155,6 +160,7 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
     floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
     attempts = afford(seconds, 5 * (cost.hessian + cost.call), 2, 2 * MOST_MODES)
+    seen = np.where(best.root.any(1) & ~space.logarithmic, best.scale, 0)
     for index in np.argsort(-values)[: (values > floor).sum()]:
         higher = values[index] > modes.best.value
         if modes.near(ends[index], near / np.sqrt(share)) or not (attempts > 0 or higher):
@@ -164,7 +170,7 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
         higher = top.value > modes.best.value + VISIBLE
         if not (higher or (top.converged and len(modes.optima) < MOST_MODES)):
             continue
-        found = maximise(objective, space.beside(best.x, top.x), space)
+        found = maximise(objective, space.beside(best.x, top.x), space, seen=seen)
         credible = (
             found.kink.any() or rounding_noise(objective, found.x, space.logarithmic) < VISIBLE / 10
         )
@@ -176,7 +182,15 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
 def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
     """Whether it is an isolated maximum, with lower ground on the way to the best."""
     path = found.x + np.outer(np.linspace(0, 1, 7)[1:-1], best.x - found.x)
-    return found.isolated and found.value - objective.values(path).min() > VISIBLE
+    if not (found.isolated and found.value - objective.values(path).min() > VISIBLE):
+        return False
+    if not found.regular:
+        return True
+    # On a curved ridge, Newton's method can take an inflection for a very wide maximum.
+    curvatures, vectors = np.linalg.eigh(-found.hessian / np.outer(found.scale, found.scale))
+    ways = vectors / found.scale[:, None]
+    across = ways[:, 1:] / np.sqrt(curvatures[1:])
+    return curvatures[0] > 1e-3 or past_inflection(objective, found.x, ways[:, :1], across) is None
 
 
 def _rough_ascents(
