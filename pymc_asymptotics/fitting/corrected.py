@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_asymptotics.fitting.integration import fitted_by_quadrature, integration_shifts, is_exact
+from pymc_asymptotics.fitting.integration import fitted_by_quadrature, integration_shifts, is_exact, with_all_modes
 from pymc_asymptotics.fitting.regularity.propriety import normal_at
 from pymc_asymptotics.fitting.search import Solution, polished
 from pymc_asymptotics.numerics.budget import afford
@@ -41,9 +41,9 @@ class Corrected(NamedTuple):
 
 def corrected(solution: Solution, rng: np.random.Generator) -> Corrected:
     """By quadrature for the small blocks of latents, and by sampling for the others."""
-    problem, optimum, _ = solution
-    if is_exact(problem):
+    if is_exact(solution.problem):
         return Corrected(solution)
+    problem, optimum, _ = solution = with_all_modes(solution)
     covered = covered_sizes(problem.marginal.conditional) > 0
     if covered.all() or (
         covered.any()

@@ -1,5 +1,7 @@
 """The error of integrating the latents out by Laplace's method: measuring it and removing it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
@@ -7,7 +9,10 @@ from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Check, Finding
 from pymc_asymptotics.fitting.delta import variables_of
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.search import Solution, polished
+from pymc_asymptotics.fitting.search import Solution, polished, search
+from pymc_asymptotics.fitting.log_concavity import AFFORDABLE, coupled_and_rugged, covering, needs_covering
+from pymc_asymptotics.model.latent_shape import has_bounded_latents
+from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.sampling.proposal import Normal
@@ -41,10 +46,37 @@ def by_quadrature(
     marginal = problem.marginal
     if problem.integration == "laplace" or not covered_sizes(marginal.conditional).any():
         return None
-    rule = Quadrature(marginal.conditional)
+    rule = _rule_for(problem)
     if near is not None and near.regular:
-        rule = rule.settled(marginal.mode(near.x), near.root, precision)[0]
+        rule = rule.settled(marginal, near.x, near.root, precision)[0]
     return marginal.with_integrator(rule)
+
+
+def _rule_for(problem: Problem) -> Quadrature:
+    """Gauss-Hermite's, unless the blocks may have other modes or long tails."""
+    marginal = problem.marginal
+    if has_bounded_latents(problem.density) and covered_sizes(marginal.conditional).max() == 1:
+        marginal = covering(problem.density, marginal)
+    rule = marginal.integrator
+    return rule if isinstance(rule, RadialQuadrature) else Quadrature(marginal.conditional)
+
+
+def is_covered(problem: Problem) -> bool:
+    return isinstance(problem.marginal.integrator, RadialQuadrature)
+
+
+def with_all_modes(solution: Solution) -> Solution:
+    """Searched for again, if it was found by Laplace's method where that is not log-concave."""
+    problem, optimum, _ = solution
+    if problem.integration == "laplace" or is_covered(problem):
+        return solution
+    if not needs_covering(problem.density, problem.marginal, optimum.x):
+        return solution
+    objective = covering(problem.density, problem.marginal)
+    found = [polished(solution, objective)]
+    if objective.integrator.seconds < AFFORDABLE or not found[0].optimum.regular:
+        found.append(search(replace(problem, objective=objective)))
+    return max(found, key=lambda each: (not each.optimum.failed, round(each.optimum.value, 4)))
 
 
 def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution | None:
@@ -52,6 +84,8 @@ def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution |
     problem, near, _ = solution
     if (objective := by_quadrature(problem, near, precision)) is None:
         return None
+    if is_covered(problem) and objective.cost.value == problem.marginal.cost.value:
+        return solution
     first = polished(solution, objective)
     if (
         not first.optimum.regular
@@ -69,7 +103,7 @@ def integration_shifts(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.
     """
     marginal, rng, shifts = problem.marginal, np.random.default_rng(0), np.zeros((2, root.shape[1]))
     if root.size and covered_sizes(marginal.conditional).any():
-        rule, exact = Quadrature(marginal.conditional).settled(marginal.mode(x), root, FOR_CHECKS)
+        rule, exact = _rule_for(problem).settled(marginal, x, root, FOR_CHECKS)
         shifts[0], marginal = (
             exact - marginal.gradients(x)[1] @ root,
             marginal.with_integrator(rule),
@@ -95,21 +129,67 @@ def judged(problem: Problem, x: np.ndarray, root: np.ndarray) -> tuple[bool, Che
             "do not fall into independent blocks of up to three. Use `integration='auto'`."
         )
     shift = rest if wanted else covered + rest
-    if np.abs(shift).max(initial=0) < REPORTED:
-        return wanted, Check("passed")
-    return wanted, Check("failed", (rough_integral(problem, shift),))
+    if np.abs(shift).max(initial=0) >= REPORTED:
+        return wanted, Check("failed", (rough_integral(problem, shift),))
+    if coupled_and_rugged(problem.density, problem.marginal, x):
+        return wanted, Check("failed", (_one_mode_only(problem),))
+    return wanted, Check("passed")
 
 
 def refined(solution: Solution) -> Solution:
     """By quadrature where Laplace's error matters and can be removed, and with the error left."""
-    problem, optimum, _ = solution
-    if is_exact(problem):
+    if is_exact(solution.problem):
         return solution
+    problem, optimum, _ = solution = with_all_modes(solution)
     wanted, check = judged(problem, optimum.x, optimum.root)
     # With no estimate, the integral itself is the answer, or may be why there is none.
-    if wanted or not len(optimum.x) or optimum.outcome != "maximum":
+    if wanted or is_covered(problem) or not len(optimum.x) or optimum.outcome != "maximum":
         solution = fitted_by_quadrature(solution, FOR_FITS) or solution
     return solution._replace(checks=solution.checks.with_integration(check))
+
+
+def comparable(fits: list[Solution]) -> list[Solution]:
+    """Fits of two models, with no error of integration that matters to their likelihood ratio.
+
+    An error that is level moves no estimate, but it cancels only within one model.
+    """
+    rough = [not is_exact(f.problem) and f.problem.marginal.integrator.approximate.all() for f in fits]
+    if not any(rough):
+        return fits
+    errors = [_level(fit) if own else np.zeros(2) for fit, own in zip(fits, rough, strict=True)]
+    gain = fits[1].optimum.value - fits[0].optimum.value
+    covered, rest = errors[1] - errors[0]
+
+    def matters(error: float) -> bool:  # the ratio's root is in standard errors
+        return bool(np.ptp(np.sqrt(2 * np.maximum([gain, gain + error], 0))) >= REPORTED)
+
+    # Only for normal effects is Laplace's value a convention that is worth keeping to.
+    if matters(covered) or any(
+        has_bounded_latents(fit.problem.density) if own else not is_exact(fit.problem)
+        for fit, own in zip(fits, rough, strict=True)
+    ):
+        fits = [
+            (own and fitted_by_quadrature(fit, FOR_FITS)) or fit
+            for fit, own in zip(fits, rough, strict=True)
+        ]
+    return fits
+
+
+def _level(fit: Solution) -> np.ndarray:
+    """Laplace's error in the log-likelihood."""
+    problem, optimum, _ = fit
+    exact = by_quadrature(problem)
+    return np.array([0.0 if exact is None else exact.values(optimum.x) - optimum.value, 0.0])
+
+
+def _one_mode_only(problem: Problem) -> Finding:
+    return Finding(
+        "integration_error",
+        tuple(problem.density.latents),
+        f"The density of {listing(problem.density.latents)} is not log-concave, so Laplace's "
+        "method, which sees one mode and no tail, may miss much of its integral.",
+        "Use `pm.sample`, or give these effects a normal distribution.",
+    )
 
 
 def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:

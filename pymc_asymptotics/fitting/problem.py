@@ -11,6 +11,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.fitting.log_concavity import covering_from_the_start
 from pymc_asymptotics.fitting.starts import feasible_start, given_start
 from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
@@ -64,6 +65,8 @@ class Problem:
     @classmethod
     def of(cls, density: Density, target: Target, **choices: Any) -> Problem:
         objective = _objective(density, target, density.context(density.discrete))
+        if isinstance(objective, Marginal) and choices.get("integration") != "laplace":
+            objective = covering_from_the_start(density, objective)
         state = {name: density.snapshot.start[name] for name in density.discrete}
         return cls(density, target, objective, state=state, **choices)
 
@@ -96,9 +99,10 @@ class Problem:
     def rebound(self, data: Mapping[str, np.ndarray]) -> Problem:
         """Like `observing`, but traced again with the new data as constants."""
         other = replace(self, data={**self.data, **data})
-        return replace(
-            other, objective=_objective(self.density, self.target, other.context(self.state))
-        )
+        objective = _objective(self.density, self.target, other.context(self.state))
+        if isinstance(objective, Marginal) and self.integration != "laplace":
+            objective = covering_from_the_start(self.density, objective)
+        return replace(other, objective=objective)
 
     def on_rows(self, kept: np.ndarray) -> Objective | None:
         """The objective from some rows alone; None if the rows depend on each other."""

@@ -126,6 +126,9 @@ class Density:
             ).values
         return pt.as_tensor(getattr(transform, method)(value, *snapshot.arguments(name)))
 
+    def unconstrained(self, name: str, value: Variable) -> Variable:
+        return self._transformed("forward", name, value)
+
     def raw(self, name: str) -> Variable:
         """A variable's unconstrained values."""
         flat, block = (
@@ -156,7 +159,7 @@ class Density:
         densities = {n: g for n, g in snapshot.log_densities.items() if n not in self.omitted}
         for name in self.latents:
             if standard := getattr(self.transforms[name], "log_density", None):
-                densities[name] = standard(self.raw(name))
+                densities[name] = standard(self.raw(name), *snapshot.arguments(name))
         graphs = {("density", name): g for name, g in (densities | snapshot.potentials).items()}
         graphs |= {("jacobian", name): g for name, g in self._jacobians.items()}
         if len(self._mixed):

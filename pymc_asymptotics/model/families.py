@@ -17,6 +17,7 @@ LOG_CONCAVE: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("Categorical", "Multinomial"), (-1, "affine", "cdf")),
 }
 CONCAVE_PRIORS = {"Normal", "MvNormal", "Logistic", "Laplace", "Flat", *CORRELATED}
+HEAVY_TAILED = {"StudentT", "Cauchy", "MvStudentT", "SkewStudentT"}
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}
 IMPROPER = {"Flat", "HalfFlat"}
 UNORDERED = {"Bernoulli", "Categorical"}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval, log
 from pytensor.graph.basic import Variable
@@ -88,8 +89,19 @@ class NonCentred:
             return mean + (pt.linalg.cholesky(scale, lower=True) * value[..., None, :]).sum(-1)
         return mean + scale * value
 
-    def log_density(self, value: Variable) -> Variable:
+    def log_density(self, value: Variable, *_: Variable) -> Variable:
         return -(value**2 + np.log(2 * np.pi)) / 2
+
+
+class Standardised(NonCentred):
+    """The same for another family with a location and a scale."""
+
+    def __init__(self, family: str) -> None:
+        super().__init__(multivariate=False)
+        self.family = family
+
+    def log_density(self, value: Variable, *inputs: Variable) -> Variable:
+        return getattr(pm, self.family).logp(value, *inputs[2:-2], pt.zeros(()), pt.ones(()))
 
 
 class Polar:
@@ -141,10 +153,11 @@ def boundary_transforms(structure: Structure, latent: Sequence[str]) -> Transfor
     for name in latent:
         family, shape = snapshot.family(name), snapshot.shapes[name]
         multivariate = family == families.MV_NORMAL and shape[-1] <= LONGEST_NON_CENTRED
-        if (family == "Normal" or multivariate) and transforms[name] is None:
+        other = family in ("StudentT", "Cauchy", "Logistic")
+        if (family == "Normal" or multivariate or other) and transforms[name] is None:
             sources = structure.sources(structure.arguments[name][-1:])
             if sources and sources.isdisjoint(latent) and not is_labelled(snapshot.free[name]):
-                transforms[name] = NonCentred(multivariate)
+                transforms[name] = Standardised(family) if other else NonCentred(multivariate)
     for name, transform in transforms.items():
         if name not in latent and not is_labelled(snapshot.free[name]):
             match getattr(transform, "name", ""):

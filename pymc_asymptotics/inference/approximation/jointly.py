@@ -11,13 +11,16 @@ from pymc_asymptotics.numerics.sampling.sample import Sample
 from pymc_asymptotics.numerics.sampling.smc import temper
 from pymc_asymptotics.objectives.marginal.joint import JointDensity
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
+from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 
 MAX_SIZE = 400  # of both together, since the sampler's metric is dense
 MAX_SECONDS = 1e-4  # estimated, for one evaluation
 
 
 def can_sample_jointly(marginal: Marginal) -> bool:
-    conditional = marginal.conditional
+    conditional, rule = marginal.conditional, marginal.integrator
+    if isinstance(rule, RadialQuadrature) and not rule.approximate.any():
+        return False  # a chain would keep to the modes that it starts in
     return marginal.size + conditional.size <= MAX_SIZE and conditional.value.seconds < MAX_SECONDS
 
 

@@ -1,6 +1,6 @@
 """Draws of the latents, one for each draw of the parameters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from pymc_asymptotics.objectives.marginal.non_gaussianity import (
     extra_moves,
     skewing,
 )
+from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 
 CHEAP = 0.4  # estimated seconds that are not worth saving
 TEST_POINTS = 8
@@ -32,7 +33,28 @@ def draw_latents(
     corrected: bool,
     advance: Callable[[], None],
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of `theta`, each with its latents.
+    """Pieces of `theta`, each with its latents."""
+    rule = marginal.integrator
+    if not (corrected and isinstance(rule, RadialQuadrature)):
+        yield from _around_one_mode(marginal, theta, rng, corrected, advance)
+        return
+    pieces: Iterable[tuple[np.ndarray, np.ndarray | float]] = [(theta, 0.0)]
+    if rule.approximate.any():
+        pieces = _around_one_mode(marginal, theta, rng, corrected, advance)
+    for own, coupled in pieces:
+        u = marginal.with_tolerance(LOOSE).of_modes(own, lambda mode: rule.draw(mode, rng))
+        advance()
+        yield _replacing_lost(own, np.where(rule.approximate, coupled, u), rng)
+
+
+def _around_one_mode(
+    marginal: Marginal,
+    theta: np.ndarray,
+    rng: np.random.Generator,
+    corrected: bool,
+    advance: Callable[[], None],
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces whose latents have a single mode.
 
     These are normal around the conditional mean, or bent to match its skew. Where that is not
     enough, or where it costs little, they make a few Hamiltonian moves on the exact conditional.

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.integration import FOR_FITS, fitted_by_quadrature, is_exact
+from pymc_asymptotics.fitting.integration import comparable
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.search import Solution, restarted
 from pymc_asymptotics.fitting.wrap import Wrapped
@@ -42,11 +42,7 @@ class Nested:
     def __init__(self, smaller: Wrapped, larger: Wrapped) -> None:
         self.models = smaller, larger
         self.renaming = _same_data(smaller, larger)
-        fits = [model.mle() for model in self.models]
-        inexact = [i for i, fit in enumerate(fits) if not is_exact(fit.problem)]
-        rough = [i for i in inexact if fits[i].problem.marginal.integrator.approximate.all()]
-        for i in rough if rough != inexact else ():  # compare like with like
-            fits[i] = fitted_by_quadrature(fits[i], FOR_FITS) or fits[i]
+        fits = comparable([model.mle() for model in self.models])
         for problem, optimum, _ in fits:
             require_continuous(problem)
             if optimum.failed:

@@ -21,7 +21,7 @@ class Blocks:
     def __init__(self, context: Context, terms: Terms, theta: Variable, u: Variable) -> None:
         from scipy.sparse.csgraph import connected_components
 
-        self.context, self.theta, size = context, theta, u.type.shape[0]
+        self.context, self.theta, self.u, size = context, theta, u, u.type.shape[0]
         self.terms = {key: term.ravel() for key, term in terms.items()}
         self.program = context.program(list(self.terms.values()))
         schedule = self.program.schedule
@@ -52,6 +52,14 @@ class Blocks:
         """Each block's log-density, from the program's results."""
         sums = (add(term) for add, term in zip(self._by_term, terms, strict=True))
         return reduce(np.add, sums)[..., :-1]
+
+    @cached_property
+    def second_order(self) -> Program:
+        """The gradient in the latents, and its derivative in a direction, given last."""
+        logp, direction = total(self.terms.values()), vector(len(self.position))
+        slope = gradient(logp, self.u)
+        outputs = [logp, slope, gradient(inner(slope, direction), self.u)]
+        return self.context.taking(direction).program(outputs, derivative=True)
 
     @cached_property
     def weighted_gradient(self) -> Program:

@@ -266,6 +266,13 @@ class Conditional:
         best = np.where(np.isfinite(value + slope.sum(-1)), value, -np.inf).argmax(0)
         return each[best, np.arange(len(theta))]
 
+    def own_curvature(self, mode: Mode, u: np.ndarray) -> np.ndarray:
+        """The curvature's diagonal at other values of the latents, for one point."""
+        arguments = [*mode.probing[:-1], u[:, None]]
+        middle = self.curvature.entries(self.inner(*arguments, self.vectors)[2])
+        curvature = -self.gram(middle, *self._side(arguments))
+        return curvature[:, self._diagonal][:, np.argsort(self.gram.rows[self._diagonal])]
+
     def _damped(self, curvature: np.ndarray, needed: np.ndarray) -> Factor:
         """A ridge that gives a way uphill. It steers the search, and never enters a result."""
         scale = np.abs(curvature[:, self._diagonal][:, np.argsort(self.gram.rows[self._diagonal])])

@@ -1,7 +1,7 @@
 """The objective with the latents integrated out, around their conditional mode."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +11,7 @@ from pymc_asymptotics.graph.evaluate.tape import leading
 from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.differences import hessian_from_gradients
 from pymc_asymptotics.numerics.objective import Objective, defined
-from pymc_asymptotics.objectives.marginal.conditional import Conditional, Mode
+from pymc_asymptotics.objectives.marginal.conditional import Conditional, Data, Mode
 
 # On the inner Newton decrement: for derivatives; for central differences of them, in which what
 # the linear start leaves over cancels; and for importance weights.
@@ -30,14 +30,21 @@ class WarmStart:
 class Integrator:
     """Laplace's method. A subclass improves on it for the latents that are not `approximate`."""
 
-    name, seconds = "Laplace's method", 0.0
+    name, seconds, overhead = "Laplace's method", 0.0, 0.0
 
     def __init__(self, conditional: Conditional) -> None:
         self.conditional, self.approximate = conditional, np.ones(conditional.size, bool)
+        self.chunk = conditional.chunk
 
     def on(self, conditional: Conditional) -> Integrator:
         """The same rule for the same latents on other data."""
         return Integrator(conditional)
+
+    def solve(
+        self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray], tolerance: float
+    ) -> Mode:
+        """The mode around which to integrate. The last of `starts` is the model's own."""
+        return self.conditional.solve(data, theta, starts, tolerance)
 
     def log_ratios(self, mode: Mode) -> np.ndarray:
         """The log of each block's integral over Laplace's value."""
@@ -80,12 +87,13 @@ class Marginal(Objective):
     def cost(self) -> Cost:
         rounds, extra = 1.5 if self.conditional.gaussian else 4, self.integrator.seconds
         value, call = rounds * self.conditional.seconds, (rounds + 2) * self.conditional.overhead
+        call += self.integrator.overhead
         return Cost(value + extra, call, 4 * self.size * (value + 2 * extra) + call)
 
     def modes(self, x: np.ndarray) -> Iterator[Mode]:
         """The inner solutions for all points of a batch, in C order, a chunk at a time."""
         batch = self._batch(x)
-        count, warm_start, size = math.prod(batch), self.warm_start, self.conditional.chunk
+        count, warm_start, size = math.prod(batch), self.warm_start, self.integrator.chunk
         x = np.broadcast_to(x, (*batch, self.size)).reshape(count, self.size)
         data = [
             np.broadcast_to(y, batch + y.shape[y.ndim - n :]).reshape(count, *y.shape[y.ndim - n :])
@@ -101,7 +109,7 @@ class Marginal(Objective):
                 starts.insert(0, warm_start.u + near[:, None] * step @ warm_start.sensitivity)
             own = [y[part] if len(y) > 1 else y for y in data]
             with np.errstate(all="ignore"):
-                mode = self.conditional.solve(own, x[part], starts, self.tolerance)
+                mode = self.integrator.solve(own, x[part], starts, self.tolerance)
             yield mode
 
     def mode(self, x: np.ndarray) -> Mode:

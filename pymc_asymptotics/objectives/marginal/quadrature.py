@@ -1,13 +1,14 @@
 """Adaptive Gauss-Hermite quadrature (Liu and Pierce, 1994) for the small blocks of latents."""
 
 import itertools
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_asymptotics.objectives.marginal.conditional import Conditional, Mode
-from pymc_asymptotics.objectives.marginal.marginal import Integrator
+from pymc_asymptotics.objectives.marginal.marginal import Integrator, Marginal
 
 # Nodes in each dimension, by the size of the largest block covered: the default, and the choices.
 NODES = {1: 25, 2: 11, 3: 6}
@@ -49,31 +50,36 @@ def _rules(order: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
 class Quadrature(Integrator):
     """Blocks too large for it are left to Laplace's method."""
 
+    ladders: Mapping[int, tuple[int, ...]] = LADDERS
+
     def __init__(self, conditional: Conditional, order: int | None = None) -> None:
-        self.conditional, self.blocks = conditional, conditional.blocks
-        self._sizes = covered_sizes(conditional)
+        super().__init__(conditional)
+        self.blocks, self._sizes = conditional.blocks, covered_sizes(conditional)
         self.largest, self.approximate = self._sizes.max(), self._sizes[self.blocks.of_latent] == 0
         self.order = order or NODES[self.largest]
         self._nodes, self._log_weights = _rules(self.order, self.largest)
         self.seconds = 1.5 * len(self._nodes) * self.blocks.program.seconds
         self.name = "adaptive quadrature" + " and Laplace's method" * bool(self.approximate.any())
 
+    def with_order(self, order: int) -> Quadrature:
+        return Quadrature(self.conditional, order)
+
     def on(self, conditional: Conditional) -> Quadrature:
         same = covered_sizes(conditional).max() == self.largest
         return Quadrature(conditional, self.order if same else None)
 
     def settled(
-        self, mode: Mode, root: np.ndarray, precision: Precision
+        self, marginal: Marginal, x: np.ndarray, root: np.ndarray, precision: Precision
     ) -> tuple[Quadrature, np.ndarray]:
         """The first rule whose slopes along `root` the next one confirms, and those slopes."""
-        ladder = LADDERS[self.largest]
+        ladder = self.ladders[self.largest]
         if self.seconds < 1.5 * precision.cheap:
             ladder = ladder[ladder.index(self.order) :]
-        rule = Quadrature(self.conditional, ladder[0])
-        slopes = rule.gradient(mode)[1][0] @ root
+        rule = self.with_order(ladder[0])
+        slopes = marginal.with_integrator(rule).gradients(x)[1] @ root
         for order in ladder[1:]:
-            finer = Quadrature(self.conditional, order)
-            checked = finer.gradient(mode)[1][0] @ root
+            finer = self.with_order(order)
+            checked = marginal.with_integrator(finer).gradients(x)[1] @ root
             if not np.abs(checked - slopes).max(initial=0) > precision.slope:
                 break
             rule, slopes = finer, checked
@@ -82,11 +88,11 @@ class Quadrature(Integrator):
     @property
     def exhausted(self) -> bool:
         """Whether this is the finest rule, so that none has confirmed it."""
-        return self.order == LADDERS[self.largest][-1]
+        return self.order == self.ladders[self.largest][-1]
 
-    def _pieces(self, mode: Mode) -> list[slice]:
+    def _pieces(self, mode: Mode, count: int) -> list[slice]:
         step = max(2 * self.blocks.program.chunk // len(mode.u), 1)
-        return [slice(start, start + step) for start in range(0, len(self._nodes), step)]
+        return [slice(start, start + step) for start in range(0, count, step)]
 
     def _points(self, mode: Mode, piece: slice) -> tuple[np.ndarray, np.ndarray]:
         blocks = self.blocks
@@ -97,7 +103,7 @@ class Quadrature(Integrator):
         """`(node, point, block)`: each node's part of the integral over Laplace's value."""
         blocks, run = self.blocks, self.blocks.program.given(*mode.data, mode.theta)
         top, parts = blocks.totals(run(mode.u)), []
-        for piece in self._pieces(mode):
+        for piece in self._pieces(mode, len(self._nodes)):
             z, u = self._points(mode, piece)
             parts.append(blocks.totals(run(u)) - top + blocks.by_latent(z**2) / 2)
         terms = np.exp(np.concatenate(parts) + self._log_weights[:, None, self._sizes])
@@ -107,19 +113,24 @@ class Quadrature(Integrator):
         return np.log(self._terms(mode).sum(0))
 
     def gradient(self, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient is the conditional mean of the joint density's (Fisher's identity)."""
         terms = self._terms(mode)
-        shares = np.pad(
-            terms / terms.sum(0), [(0, 0), (0, 0), (0, 1)], constant_values=1 / len(terms)
-        )
+        total = terms.sum(0)
+        slope = self._mean_gradient(mode, terms / total, lambda piece: self._points(mode, piece)[1])
+        return np.log(total), slope
+
+    def _mean_gradient(
+        self, mode: Mode, shares: np.ndarray, points: Callable[[slice], np.ndarray]
+    ) -> np.ndarray:
+        """The gradient is the conditional mean of the joint density's (Fisher's identity)."""
+        shares = np.pad(shares, [(0, 0), (0, 0), (0, 1)], constant_values=1 / len(shares))
         run = self.blocks.weighted_gradient.given(*mode.data, mode.theta)
         total = np.zeros(mode.theta.shape)
-        for piece in self._pieces(mode):
+        for piece in self._pieces(mode, len(shares)):
             # A node of no weight may lie where the density is undefined.
             used = shares[piece][..., self.blocks.of_latent] > 1e-200
-            u = np.where(used, self._points(mode, piece)[1], mode.u)
+            u = np.where(used, points(piece), mode.u)
             total += run(u, shares[piece])[1].sum(0)
         if self.approximate.any():  # what their determinant adds to their density at the mode
             total += self.conditional.marginal_gradient(mode, self.approximate)
             total -= run(mode.u, np.ones(shares.shape[1:]))[1]
-        return np.log(terms.sum(0)), total
+        return total

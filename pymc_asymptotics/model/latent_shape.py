@@ -1,0 +1,51 @@
+"""What a model's structure says about the shape of the latents' conditional density."""
+
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pytensor.graph.basic import Variable
+
+from pymc_asymptotics.model import families
+from pymc_asymptotics.model.concavity import search_kinds
+from pymc_asymptotics.model.density import Density
+from pymc_asymptotics.numerics.optimize.starts import CONCAVE
+
+
+def surely_log_concave(density: Density) -> bool:
+    kinds = search_kinds(density.structure, [*density.latents], False)
+    return all(kinds[name] == CONCAVE for name in density.latents)
+
+
+def has_rugged_prior(density: Density) -> bool:
+    """Whether a latent's own density has heavy tails or may have several modes."""
+    rugged = families.HEAVY_TAILED | families.MIXTURES
+    return any(density.snapshot.family(name) in rugged for name in density.latents)
+
+
+def has_bounded_latents(density: Density) -> bool:
+    """On the unconstrained scale, these have tails that fall as slowly as a shape is small."""
+    return any(density.snapshot.support_transform(name) is not None for name in density.latents)
+
+
+def anchors(density: Density) -> list[Variable]:
+    """The latents with each mixture at the centre of one component after another."""
+    centres = {name: _component_centres(density, name) for name in density.latents}
+    found = []
+    for k in range(max(map(len, centres.values()))):
+        pieces = [
+            own[k % len(own)] if own else density.raw(name) for name, own in centres.items()
+        ]
+        found.append(pt.concatenate([piece.ravel() for piece in pieces]))
+    return found
+
+
+def _component_centres(density: Density, name: str) -> list[Variable]:
+    snapshot = density.snapshot
+    if snapshot.family(name) not in families.MIXTURES:
+        return []
+    _, weights, *components = snapshot.arguments(name)
+    centres = [support_point(component) for component in components]
+    if len(components) == 1:
+        count = density.structure.context.trace([weights]).outputs[0].shape[-1]
+        centres = [pt.take(centres[0], k, -1 - components[0].owner.op.ndim_supp) for k in range(count)]
+    shaped = (pt.broadcast_to(centre, snapshot.shapes[name]) for centre in centres)
+    return density.express([density.unconstrained(name, centre) for centre in shaped])
