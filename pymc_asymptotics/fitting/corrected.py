@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_asymptotics.fitting.integration import fitted_by_quadrature, integration_shifts, is_exact, with_all_modes
+from pymc_asymptotics.fitting.integration import (
+    fitted_by_quadrature,
+    integration_shifts,
+    is_exact,
+    with_all_modes,
+)
 from pymc_asymptotics.fitting.regularity.propriety import normal_at
 from pymc_asymptotics.fitting.search import Solution, polished
 from pymc_asymptotics.numerics.budget import afford

@@ -8,11 +8,15 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Check, Finding
 from pymc_asymptotics.fitting.delta import variables_of
+from pymc_asymptotics.fitting.log_concavity import (
+    AFFORDABLE,
+    coupled_and_rugged,
+    covering,
+    needs_covering,
+)
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.search import Solution, polished, search
-from pymc_asymptotics.fitting.log_concavity import AFFORDABLE, coupled_and_rugged, covering, needs_covering
 from pymc_asymptotics.model.latent_shape import has_bounded_latents
-from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.sampling.proposal import Normal
@@ -20,6 +24,7 @@ from pymc_asymptotics.objectives.marginal.laplace_error import sampled_error
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
 from pymc_asymptotics.objectives.marginal.non_gaussianity import moves_needed
 from pymc_asymptotics.objectives.marginal.quadrature import Precision, Quadrature, covered_sizes
+from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 
 REPORTED = 0.25  # standard errors
 FOR_FITS, FOR_CHECKS = Precision(2e-4), Precision(0.1)
@@ -84,7 +89,7 @@ def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution |
     problem, near, _ = solution
     if (objective := by_quadrature(problem, near, precision)) is None:
         return None
-    if is_covered(problem) and objective.cost.value == problem.marginal.cost.value:
+    if is_covered(problem) and _order(objective) <= _order(problem.marginal):
         return solution
     first = polished(solution, objective)
     if (
@@ -93,7 +98,11 @@ def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution |
     ):
         return first
     finer = by_quadrature(first.problem, first.optimum, precision) or objective
-    return polished(first, finer) if finer.cost.value > objective.cost.value else first
+    return polished(first, finer) if _order(finer) > _order(objective) else first
+
+
+def _order(marginal: Marginal) -> int:
+    return getattr(marginal.integrator, "order", 0)
 
 
 def integration_shifts(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.ndarray:
@@ -132,7 +141,9 @@ def judged(problem: Problem, x: np.ndarray, root: np.ndarray) -> tuple[bool, Che
     if np.abs(shift).max(initial=0) >= REPORTED:
         return wanted, Check("failed", (rough_integral(problem, shift),))
     if coupled_and_rugged(problem.density, problem.marginal, x):
-        return wanted, Check("failed", (_one_mode_only(problem),))
+        return wanted, _doubted(
+            problem, "it is not log-concave, and Laplace's method sees one mode and no tail"
+        )
     return wanted, Check("passed")
 
 
@@ -145,7 +156,16 @@ def refined(solution: Solution) -> Solution:
     # With no estimate, the integral itself is the answer, or may be why there is none.
     if wanted or is_covered(problem) or not len(optimum.x) or optimum.outcome != "maximum":
         solution = fitted_by_quadrature(solution, FOR_FITS) or solution
+    if not check.findings and _unsettled(solution):
+        check = _doubted(problem, "quadrature does not settle as its nodes are multiplied")
     return solution._replace(checks=solution.checks.with_integration(check))
+
+
+def _unsettled(solution: Solution) -> bool:
+    problem, optimum, _ = solution
+    if not isinstance(rule := problem.marginal.integrator, RadialQuadrature) or not rule.exhausted:
+        return False
+    return rule.settled(problem.marginal, optimum.x, optimum.root, FOR_CHECKS)[0].exhausted
 
 
 def comparable(fits: list[Solution]) -> list[Solution]:
@@ -153,43 +173,57 @@ def comparable(fits: list[Solution]) -> list[Solution]:
 
     An error that is level moves no estimate, but it cancels only within one model.
     """
-    rough = [not is_exact(f.problem) and f.problem.marginal.integrator.approximate.all() for f in fits]
-    if not any(rough):
+    rough = [
+        not is_exact(f.problem) and f.problem.marginal.integrator.approximate.all() for f in fits
+    ]
+    if any(fit.problem.density.summed or fit.optimum.failed for fit in fits):
         return fits
-    errors = [_level(fit) if own else np.zeros(2) for fit, own in zip(fits, rough, strict=True)]
     gain = fits[1].optimum.value - fits[0].optimum.value
-    covered, rest = errors[1] - errors[0]
+    pairs = list(zip(fits, rough, strict=True))
 
-    def matters(error: float) -> bool:  # the ratio's root is in standard errors
-        return bool(np.ptp(np.sqrt(2 * np.maximum([gain, gain + error], 0))) >= REPORTED)
+    def matters(errors: list[float]) -> bool:  # the ratio's root is in standard errors
+        roots = np.sqrt(2 * np.maximum([gain, gain + errors[1] - errors[0]], 0))
+        return bool(np.ptp(roots) >= REPORTED)
 
     # Only for normal effects is Laplace's value a convention that is worth keeping to.
-    if matters(covered) or any(
+    unlike = any(
         has_bounded_latents(fit.problem.density) if own else not is_exact(fit.problem)
-        for fit, own in zip(fits, rough, strict=True)
-    ):
-        fits = [
-            (own and fitted_by_quadrature(fit, FOR_FITS)) or fit
-            for fit, own in zip(fits, rough, strict=True)
-        ]
+        for fit, own in pairs
+    )
+    if unlike or matters([_covered_level(fit) if own else 0.0 for fit, own in pairs]):
+        fits = [(own and fitted_by_quadrature(fit, FOR_FITS)) or fit for fit, own in pairs]
+        gain = fits[1].optimum.value - fits[0].optimum.value
+    if matters(errors := [_coupled_level(fit) for fit in fits]):
+        reason = (
+            f"Laplace's method misses about {2 * (errors[1] - errors[0]):+.1f} of the statistic"
+        )
+        check = _doubted(fits[int(abs(errors[1]) > abs(errors[0]))].problem, reason)
+        fits = [fits[0], fits[1]._replace(checks=fits[1].checks.with_integration(check))]
     return fits
 
 
-def _level(fit: Solution) -> np.ndarray:
-    """Laplace's error in the log-likelihood."""
+def _covered_level(fit: Solution) -> float:
+    """Laplace's error in the log-likelihood, from the blocks that quadrature can cover."""
     problem, optimum, _ = fit
-    exact = by_quadrature(problem)
-    return np.array([0.0 if exact is None else exact.values(optimum.x) - optimum.value, 0.0])
+    exact = by_quadrature(problem, optimum, FOR_CHECKS)
+    return 0.0 if exact is None else float(exact.values(optimum.x) - optimum.value)
 
 
-def _one_mode_only(problem: Problem) -> Finding:
-    return Finding(
-        "integration_error",
-        tuple(problem.density.latents),
-        f"The density of {listing(problem.density.latents)} is not log-concave, so Laplace's "
-        "method, which sees one mode and no tail, may miss much of its integral.",
-        "Use `pm.sample`, or give these effects a normal distribution.",
-    )
+def _coupled_level(fit: Solution) -> float:
+    """The same from the other blocks, by sampling."""
+    problem, optimum, _ = fit
+    if is_exact(problem) or covered_sizes(problem.marginal.conditional).all():
+        return 0.0
+    marginal, rng = by_quadrature(problem) or problem.marginal, np.random.default_rng(0)
+    samples = afford(0.1, 8 * marginal.conditional.seconds, 60, 1200)
+    levels = sampled_error(marginal, optimum.x[None], optimum.root[:, :0], rng, samples).values
+    return float(levels.sum())
+
+
+def _doubted(problem: Problem, reason: str) -> Check:
+    latents = tuple(problem.density.latents)
+    message = f"The integral of the density over {listing(latents)} is in doubt: {reason}."
+    return Check("failed", (Finding("integration_error", latents, message, "Use `pm.sample`."),))
 
 
 def rough_integral(problem: Problem, shift: np.ndarray) -> Finding:

@@ -106,6 +106,8 @@ class Problem:
 
     def on_rows(self, kept: np.ndarray) -> Objective | None:
         """The objective from some rows alone; None if the rows depend on each other."""
+        if self.density.latent_size == len(kept):  # the latents' vector would be cut as a row
+            return None
         terms = self.density.terms(self.target)
         if (context := on_rows(self.context(), list(terms.values()), kept)) is None:
             return None

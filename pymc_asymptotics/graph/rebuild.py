@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pytensor
+import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.blockwise import local_useless_unbatched_blockwise
 from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
+from pytensor.tensor.rewriting.math import is_neg
 from pytensor.xtensor.type import XTensorType
 
 UNBATCH = in2out(batched_vector_b_solve_to_matrix_b_solve, local_useless_unbatched_blockwise)
@@ -52,10 +54,24 @@ def without_labels(outputs: Sequence[Variable]) -> list[Variable]:
         return list(rewrite_graph(rebuild(outputs, {}), include=("lower_xtensor", "canonicalize")))
 
 
+@node_rewriter([pt.log1p])
+def _log_of_complement(_: object, node: Apply) -> list[Variable] | None:
+    """PyTensor misses log1p(-sigmoid(x)) once it has written the negation as a product."""
+    positive = is_neg(node.inputs[0])
+    if positive is None or not positive.owner or positive.owner.op != pt.sigmoid:
+        return None
+    stable = -pt.softplus(positive.owner.inputs[0])
+    return [stable] if node.outputs[0].type.is_super(stable.type) else None
+
+
 @no_compiler()
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply, in place, the rewrites on which PyMC's densities rely in their tails."""
     outputs = list(rewrite_pregrad(without_labels(outputs))) if outputs else []
+    if any(v.owner and v.owner.op == pt.sigmoid for v in ancestors(outputs)):
+        outputs = list(
+            rewrite_graph(outputs, include=(), custom_rewrite=in2out(_log_of_complement))
+        )
     if any(v.owner and isinstance(v.owner.op, Blockwise) for v in ancestors(outputs)):
         # Otherwise a multivariate normal's gradient holds a matrix for each row.
         outputs = list(rewrite_graph(outputs, include=(), custom_rewrite=UNBATCH))

@@ -2,8 +2,10 @@
 
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
+from pymc_asymptotics.graph.rebuild import generators
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.concavity import search_kinds
 from pymc_asymptotics.model.density import Density
@@ -31,9 +33,7 @@ def anchors(density: Density) -> list[Variable]:
     centres = {name: _component_centres(density, name) for name in density.latents}
     found = []
     for k in range(max(map(len, centres.values()))):
-        pieces = [
-            own[k % len(own)] if own else density.raw(name) for name, own in centres.items()
-        ]
+        pieces = [own[k % len(own)] if own else density.raw(name) for name, own in centres.items()]
         found.append(pt.concatenate([piece.ravel() for piece in pieces]))
     return found
 
@@ -43,9 +43,17 @@ def _component_centres(density: Density, name: str) -> list[Variable]:
     if snapshot.family(name) not in families.MIXTURES:
         return []
     _, weights, *components = snapshot.arguments(name)
-    centres = [support_point(component) for component in components]
-    if len(components) == 1:
-        count = density.structure.context.trace([weights]).outputs[0].shape[-1]
-        centres = [pt.take(centres[0], k, -1 - components[0].owner.op.ndim_supp) for k in range(count)]
-    shaped = (pt.broadcast_to(centre, snapshot.shapes[name]) for centre in centres)
-    return density.express([density.unconstrained(name, centre) for centre in shaped])
+    shape, stacked = snapshot.shapes[name], len(components) == 1
+    size = shape[: len(shape) - components[0].owner.op.ndim_supp]
+    count = density.structure.context.trace([weights]).outputs[0].shape[-1]
+    try:
+        centres = [
+            support_point(change_dist_size(x, size + (count,) * stacked)) for x in components
+        ]
+    except NotImplementedError, ValueError:
+        return []
+    if generators(centres):  # no centre is known but a random draw
+        return []
+    if stacked:
+        centres = [centres[0][(*[slice(None)] * len(size), k)] for k in range(count)]
+    return density.express([density.unconstrained(name, centre) for centre in centres])

@@ -46,11 +46,15 @@ class Blocks:
         order = np.argsort(self.of_latent, kind="stable")
         self.position[order] = np.arange(size) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.by_latent = Summer(self.of_latent, self.count)
-        self._by_term = [Summer(own, self.count + 1) for own in self.of_term.values()]
+        self._by_term = {
+            i: Summer(own, self.count + 1)
+            for i, own in enumerate(self.of_term.values())
+            if (own < self.count).any()
+        }
 
     def totals(self, terms: list[np.ndarray]) -> np.ndarray:
         """Each block's log-density, from the program's results."""
-        sums = (add(term) for add, term in zip(self._by_term, terms, strict=True))
+        sums = (add(terms[i]) for i, add in self._by_term.items())
         return reduce(np.add, sums)[..., :-1]
 
     @cached_property

@@ -159,7 +159,7 @@ def sampled_error(
             ratio = partial(_mean_log_ratio, conditional, mode, only * np.stack(kept, 1))
             here, step = log_ratio(conditional, mode, ratio.args[-1]).mean(1), sampler.step
             changes = [along(ratio, mode.theta, way, DIFFERENCE, here) for way in basis.T]
-            slopes.append(np.reshape(changes, (-1, chains, len(mode.u))).T)
+            slopes.append(np.reshape(changes, (basis.shape[1], chains, len(mode.u))).T)
             values.append(np.mean(virials, (0, 1)) + mode.value)
     value, each = np.concatenate(values), np.concatenate(slopes)
     usable = np.isfinite(value + each.sum((1, 2)))

@@ -56,7 +56,10 @@ class Landscape:
         rest: np.ndarray,
     ) -> None:
         self.blocks, self.sizes = conditional.blocks, sizes
-        self.fixed, self.rest = (*data, theta), np.broadcast_to(rest, (len(theta), conditional.size))
+        self.fixed, self.rest = (
+            (*data, theta),
+            np.broadcast_to(rest, (len(theta), conditional.size)),
+        )
         self.real = np.arange(sizes.max()) < sizes[:, None]
         self._covered = covered = sizes[self.blocks.of_latent] > 0
         self._slot = covered * (self.blocks.of_latent * sizes.max() + self.blocks.position)
@@ -105,7 +108,9 @@ class Landscape:
             if not live.any():
                 break
             # From a saddle, symmetry would never let go.
-            step += (~concave & (decrement < 1e-2))[..., None] * axes[..., 0] / bends[..., :1] ** 0.5
+            step += (
+                (~concave & (decrement < 1e-2))[..., None] * axes[..., 0] / bends[..., :1] ** 0.5
+            )
             trying, before = live.copy(), height
             for attempt in range(12):
                 trial = x + np.where(trying[..., None], length[..., None] * step, 0)

@@ -13,7 +13,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.objectives.marginal.conditional import Conditional, Data, Mode
-from pymc_asymptotics.objectives.marginal.marginal import LOOSE
+from pymc_asymptotics.objectives.marginal.marginal import LOOSE, Marginal
 from pymc_asymptotics.objectives.marginal.peaks import (
     NEGLIGIBLE,
     STRIDE,
@@ -22,11 +22,12 @@ from pymc_asymptotics.objectives.marginal.peaks import (
     picked,
     times,
 )
-from pymc_asymptotics.objectives.marginal.quadrature import Quadrature, covered_sizes
+from pymc_asymptotics.objectives.marginal.quadrature import Precision, Quadrature, covered_sizes
 
-# Rays in a circle, by the size of the largest block; the first is the default. A line has two.
-RAYS = {1: (2,), 2: (16, 32, 64, 128), 3: (10, 16, 24)}
-MOST_NODES = {1: 512, 2: 64, 3: 32}  # on a ray; in a plane, the gaps between rays limit accuracy
+# By the size of the largest block, from the default up: the rays in a circle (a line has two).
+ORDERS = {1: (64, 256, 1024), 2: (16, 32, 64, 128), 3: (10, 16, 24)}
+NODES_PER_ORDER = 2  # the most on a ray
+FINEST_SLOPE = 5e-3  # in sds: closer agreement is not worth four times the nodes
 # Between a rule and its half, whose error is about the root of its own: for fits, and for draws.
 AGREEMENT, ROUGH_AGREEMENT = 2e-5, 1e-2
 BULK = 6.0  # the fall in log-density within which a block's shape matters to Laplace's method
@@ -68,6 +69,7 @@ class Survey(Mode):
     directions: np.ndarray
     areas: np.ndarray
     agreement: float
+    most_nodes: int
 
     @cached_property
     def ways(self) -> np.ndarray:
@@ -103,7 +105,7 @@ class Survey(Mode):
     def parts(self) -> np.ndarray:
         """`(node, peak, ray, point, block)`: the integral's terms, over the first peak's mass."""
         count, values = 16, self._integrand(_clenshaw_curtis(16)[0])
-        while count < MOST_NODES[self.directions.shape[-1]]:
+        while count < self.most_nodes:
             rays = np.tensordot(_clenshaw_curtis(count)[1], values, 1)
             half = np.tensordot(_clenshaw_curtis(count // 2)[1], values[::2], 1)
             if not (np.abs(rays - half).sum((0, 1)) > self.agreement * rays.sum((0, 1))).any():
@@ -135,13 +137,13 @@ class Survey(Mode):
 class RadialQuadrature(Quadrature):
     """`anchors` are values of the latents, given the parameters, at which a narrow mode may lie."""
 
-    ladders = RAYS
+    ladders = ORDERS
 
     def __init__(
         self, conditional: Conditional, order: int | None = None, anchors: Sequence[Variable] = ()
     ) -> None:
         super().__init__(conditional)
-        self.order, self.anchors = order or RAYS[self.largest][0], anchors
+        self.order, self.anchors = order or ORDERS[self.largest][0], anchors
         self._anchors = conditional.context.program(anchors) if anchors else None
         ways, areas = _sphere(self.order, self.largest)
         self._directions, self._areas = ways[:, None, self._sizes], areas[:, None, self._sizes]
@@ -157,9 +159,10 @@ class RadialQuadrature(Quadrature):
         same = covered_sizes(conditional).max() == self.largest
         return RadialQuadrature(conditional, self.order if same else None, self.anchors)
 
-    @property
-    def exhausted(self) -> bool:
-        return self.largest > 1 and super().exhausted
+    def settled(
+        self, marginal: Marginal, x: np.ndarray, root: np.ndarray, precision: Precision
+    ) -> tuple[Quadrature, np.ndarray]:
+        return super().settled(marginal, x, root, Precision(max(precision.slope, FINEST_SLOPE), 0))
 
     def solve(
         self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray], tolerance: float
@@ -185,6 +188,7 @@ class RadialQuadrature(Quadrature):
             directions=self._directions,
             areas=self._areas,
             agreement=ROUGH_AGREEMENT if tolerance >= LOOSE else AGREEMENT,
+            most_nodes=NODES_PER_ORDER * self.order,
         )
 
     def log_ratios(self, mode: Mode) -> np.ndarray:
