@@ -13,6 +13,7 @@ from pymc_asymptotics.fitting.log_concavity import (
     coupled_and_rugged,
     covering,
     needs_covering,
+    radial_rule,
 )
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.search import Solution, polished, search
@@ -51,19 +52,23 @@ def by_quadrature(
     marginal = problem.marginal
     if problem.integration == "laplace" or not covered_sizes(marginal.conditional).any():
         return None
-    rule = _rule_for(problem)
     if near is not None and near.regular:
-        rule = rule.settled(marginal, near.x, near.root, precision)[0]
-    return marginal.with_integrator(rule)
+        return marginal.with_integrator(_settled(problem, near.x, near.root, precision)[0])
+    if is_covered(problem) or has_bounded_latents(problem.density):
+        return covering(problem.density, marginal)
+    return marginal.with_integrator(Quadrature(marginal.conditional))
 
 
-def _rule_for(problem: Problem) -> Quadrature:
-    """Gauss-Hermite's, unless the blocks may have other modes or long tails."""
+def _settled(
+    problem: Problem, x: np.ndarray, root: np.ndarray, precision: Precision
+) -> tuple[Quadrature, np.ndarray]:
+    """Gauss-Hermite's rule and its slopes, unless the blocks have other modes or long tails."""
     marginal = problem.marginal
-    if has_bounded_latents(problem.density) and covered_sizes(marginal.conditional).max() == 1:
-        marginal = covering(problem.density, marginal)
-    rule = marginal.integrator
-    return rule if isinstance(rule, RadialQuadrature) else Quadrature(marginal.conditional)
+    if not is_covered(problem):
+        rule, slopes = Quadrature(marginal.conditional).settled(marginal, x, root, precision)
+        if not (rule.exhausted and rule.largest == 1):
+            return rule, slopes
+    return radial_rule(problem.density, marginal).settled(marginal, x, root, precision)
 
 
 def is_covered(problem: Problem) -> bool:
@@ -89,7 +94,7 @@ def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution |
     problem, near, _ = solution
     if (objective := by_quadrature(problem, near, precision)) is None:
         return None
-    if is_covered(problem) and _order(objective) <= _order(problem.marginal):
+    if is_covered(problem) and not _is_finer(objective, problem.marginal):
         return solution
     first = polished(solution, objective)
     if (
@@ -98,11 +103,13 @@ def fitted_by_quadrature(solution: Solution, precision: Precision) -> Solution |
     ):
         return first
     finer = by_quadrature(first.problem, first.optimum, precision) or objective
-    return polished(first, finer) if _order(finer) > _order(objective) else first
+    return polished(first, finer) if _is_finer(finer, objective) else first
 
 
-def _order(marginal: Marginal) -> int:
-    return getattr(marginal.integrator, "order", 0)
+def _is_finer(new: Marginal, old: Marginal) -> bool:
+    rules = new.integrator, old.integrator
+    first, second = ((isinstance(x, RadialQuadrature), getattr(x, "order", 0)) for x in rules)
+    return first > second
 
 
 def integration_shifts(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.ndarray:
@@ -112,7 +119,7 @@ def integration_shifts(problem: Problem, x: np.ndarray, root: np.ndarray) -> np.
     """
     marginal, rng, shifts = problem.marginal, np.random.default_rng(0), np.zeros((2, root.shape[1]))
     if root.size and covered_sizes(marginal.conditional).any():
-        rule, exact = _rule_for(problem).settled(marginal, x, root, FOR_CHECKS)
+        rule, exact = _settled(problem, x, root, FOR_CHECKS)
         shifts[0], marginal = (
             exact - marginal.gradients(x)[1] @ root,
             marginal.with_integrator(rule),

@@ -9,13 +9,18 @@ from pymc_asymptotics.objectives.marginal.quadrature import covered_sizes
 from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature, Survey
 
 AFFORDABLE = 0.1  # estimated seconds an integral; dearer ones wait until a fit shows the need
+GLANCE = {2: 8, 3: 4}  # by the size of a block, the orders that look along eight rays
+
+
+def radial_rule(density: Density, marginal: Marginal) -> RadialQuadrature:
+    if isinstance(marginal.integrator, RadialQuadrature):
+        return marginal.integrator
+    return RadialQuadrature(marginal.conditional, None, anchors(density))
 
 
 def covering(density: Density, marginal: Marginal) -> Marginal:
     """With the quadrature that covers all modes."""
-    if isinstance(marginal.integrator, RadialQuadrature):
-        return marginal
-    return marginal.with_integrator(RadialQuadrature(marginal.conditional, None, anchors(density)))
+    return marginal.with_integrator(radial_rule(density, marginal))
 
 
 def needs_covering(density: Density, marginal: Marginal, x: np.ndarray) -> bool:
@@ -23,7 +28,9 @@ def needs_covering(density: Density, marginal: Marginal, x: np.ndarray) -> bool:
     conditional = marginal.conditional
     if conditional.gaussian or surely_log_concave(density) or not covered_sizes(conditional).any():
         return False
-    modes = covering(density, marginal).with_tolerance(LOOSE).modes(x)
+    rule = radial_rule(density, marginal)
+    rule = rule.with_order(GLANCE.get(rule.largest, rule.order))
+    modes = marginal.with_integrator(rule).with_tolerance(LOOSE).modes(x)
     with np.errstate(all="ignore"):
         return not all(isinstance(mode, Survey) and mode.log_concave for mode in modes)
 

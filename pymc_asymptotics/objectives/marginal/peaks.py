@@ -136,7 +136,7 @@ class Landscape:
         centre, found = peaks.centre[:, None], np.isfinite(peaks.height)
         extent = np.where(found[..., None], np.abs(peaks.centre), 0).max((0, 2), keepdims=True)
         pace = (np.abs(ways) / (8 * extent[:, None] + 8)).max(-1)
-        live, parts = found[:, None] & (pace > 0), []
+        live, parts = found[:, None] & (pace > 0), list[np.ndarray]()
         floor = peaks.height[:, None] - NEGLIGIBLE
         while live.any() and len(parts) < 20:
             t = STRIDE * (6 * len(parts) + np.arange(1, 7)).reshape(-1, 1, 1, 1, 1)
