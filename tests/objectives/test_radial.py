@@ -96,12 +96,17 @@ def test_a_level_error_does_not_enter_a_ratio_of_two_models():
     rng = np.random.default_rng(1)
     y = rng.poisson(rng.gamma(3, 4, 200))
     with pm.Model() as smaller:
-        pm.NegativeBinomial("y", mu=10, alpha=3, observed=y)
+        pm.NegativeBinomial("y", mu=pm.HalfNormal("m", 9), alpha=4, observed=y)
     with pm.Model() as larger:
-        pm.Poisson("y", pm.Gamma("u", 3, 3 / pm.HalfNormal("m", 9), shape=200), observed=y)
-    gain = np.diff(stats.nbinom.logpmf(y, 3, 3 / (3 + np.array([[10], [y.mean()]]))).sum(1))
+        k = pm.HalfNormal("k", 3)
+        pm.Poisson("y", pm.Gamma("u", k, k / pm.HalfNormal("m", 9), shape=200), observed=y)
+
+    def loss(k):
+        return -stats.nbinom.logpmf(y, k, k / (k + y.mean())).sum()
+
+    gain = loss(4) - optimize.minimize_scalar(loss, bounds=(1, 9)).fun
     test = pma.lr_test(smaller, larger, calibration="asymptotic")
-    assert test.statistic == pytest.approx(2 * gain[0], abs=0.01)
+    assert test.statistic == pytest.approx(2 * gain, abs=0.01)
 
 
 def test_coupled_effects_with_several_modes_are_reported():
