@@ -11,13 +11,17 @@ COMPARISONS = {"LT", "LE", "GT", "GE"}
 LOGICAL = {"AND", "OR", "Invert", "All", "Any", "MakeVector", "Mul", "ScalarFromTensor", *COPIES}
 
 
+def parameter_checks(logp: Variable) -> list[Variable]:
+    """The conditions that distributions put on their parameters, such as p <= 1."""
+    checks = [node for node in toposort([logp]) if isinstance(node.op, CheckAndRaise)]
+    return [condition for node in checks for condition in node.inputs[1:]]
+
+
 def slacks(logp: Variable, wrt: Variable) -> list[Variable]:
     """Each comparison that guards the density and depends on `wrt`, as its sides' difference."""
-    conditions = []
+    conditions = parameter_checks(logp)
     for node in toposort([logp]):
-        if isinstance(node.op, CheckAndRaise):
-            conditions += node.inputs[1:]
-        elif op_name(node) == "Switch" and any(map(_is_impossible, node.inputs[1:])):
+        if op_name(node) == "Switch" and any(map(_is_impossible, node.inputs[1:])):
             conditions.append(node.inputs[0])
     reached = walk(
         conditions, lambda v: v.owner.inputs if v.owner and op_name(v.owner) in LOGICAL else None

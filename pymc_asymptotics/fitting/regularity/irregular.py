@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.display.words import format_number, listing
 from pymc_asymptotics.errors import NoMaximumError
@@ -12,6 +14,8 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.combinations import identified
 from pymc_asymptotics.fitting.regularity.incidental import incidental_parameters
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors
+from pymc_asymptotics.graph.constraints import parameter_checks
+from pymc_asymptotics.model import families
 from pymc_asymptotics.model.faults import too_few_rows
 from pymc_asymptotics.numerics.optimize.classify import Optimum, lasting_flat
 
@@ -113,10 +117,9 @@ def _kink(problem: Problem, optimum: Optimum, on_kink: np.ndarray) -> Finding:
     steps = 1e-4 * np.diag(problem.prior_width)[optimum.kink]
     steps = np.vstack([steps, -steps])
     impossible = np.isinf(problem.objective.values(optimum.x + steps))
-    if impossible.any() and (constraints := problem.density.potentials.constraints):
-        terms = problem.outputs({name: problem.density.term(name) for name in constraints})
-        if (blocked := np.isinf(terms.flat(optimum.x + steps)).any(1)).any():
-            where = f"the constraint {listing(constraints)} stops {names}"
+    for name, allowed in _constraints(problem).items() if impossible.any() else ():
+        if (blocked := ~problem.outputs({name: allowed}).flat(optimum.x + steps).all(1)).any():
+            where = f"{name} stops {names}"
             return _boundary(problem, optimum, variables, where, {}, 1e4 * steps[blocked.argmax()])
     if impossible.any():
         message = (
@@ -139,9 +142,24 @@ def _kink(problem: Problem, optimum: Optimum, on_kink: np.ndarray) -> Finding:
     return Finding("nonsmooth", variables, message, remedy, evidence)
 
 
-def _is_shape_limit(problem: Problem, optimum: Optimum, infinite: np.ndarray) -> bool:
-    """Student's nu can be infinite; a slope that makes some observations certain cannot."""
+def _constraints(problem: Problem) -> dict[str, Variable]:
+    """Whether each constraint on the parameters holds, by its description."""
     density = problem.density
+    found = {
+        f"the constraint {n}": density.term(n) > -np.inf for n in density.potentials.constraints
+    }
+    for name in () if density.latents else density.snapshot.observed:
+        if checks := parameter_checks(density.term(name)):
+            found[f"the range of the parameters of {name}"] = pt.stack(checks)
+    return found
+
+
+def _is_shape_limit(problem: Problem, optimum: Optimum, infinite: np.ndarray) -> bool:
+    """Student's nu can be infinite; a cutpoint, or a slope that makes data certain, cannot."""
+    density = problem.density
+    transforms = [density.transforms[name] for name in variables_of(problem, infinite)]
+    if any(getattr(transform, "name", "") == families.ORDERED for transform in transforms):
+        return False
     counts = {
         n: density.term(n) for n in density.snapshot.observed if density.snapshot.is_discrete(n)
     }

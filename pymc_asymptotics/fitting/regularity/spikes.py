@@ -10,7 +10,7 @@ from pymc_asymptotics.fitting.regularity.irregular import NAMES
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.optimize.starts import NONLINEAR
 
-DEPTHS = np.array([10.0, 15.0, 20.0])  # e-folds by which a scale is shrunk
+DEPTHS = np.array([15.0, 19.0, 23.0])  # e-folds by which a scale is shrunk
 
 
 def spike_elsewhere(problem: Problem, optimum: Optimum) -> list[Finding]:
@@ -85,8 +85,8 @@ def _through_nearest(problem: Problem, x: np.ndarray, way: np.ndarray) -> np.nda
     if not len(signed):
         return x
     row = np.argmax(np.nan_to_num(terms.flat(x + 4 * way) - terms.flat(x), nan=-np.inf))
-    slope = terms.slopes((x + 4 * way,), signed)[:, row] @ signed
-    step = 0.1 * slope / (slope @ slope)
+    slopes = terms.slopes((x + 4 * way,), signed)
+    step = 0.1 * slopes[:, row] @ signed / np.abs(slopes[:, row] @ slopes).max()
     for depth in (4, 9, 14):  # the secant method, on a term that is ever more that component's
         here, there = (terms.slopes((p + depth * way,), step[None])[0, row] for p in (x, x + step))
         x, step = x + np.nan_to_num(step * here / (here - there)), step * np.exp(-5)

@@ -20,7 +20,13 @@ from pymc_asymptotics.numerics.optimize.scans import (
     past_inflection,
     rounding_noise,
 )
-from pymc_asymptotics.numerics.optimize.starts import NONLINEAR, SCALE, scanned, scattered
+from pymc_asymptotics.numerics.optimize.starts import (
+    NONLINEAR,
+    OSCILLATING,
+    SCALE,
+    scanned,
+    scattered,
+)
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
 MATERIAL = 0.02  # the share of the mass from which a mode counts
@@ -156,14 +162,14 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     if count:
         screen, share = search.subsample(20 * count * cost.gradient)
     ends = space.beside(best.x, _rough_ascents(screen, share, best, space, search, count, seconds))
-    values, near = objective.values(ends), 1.5 + 0.5 * np.sqrt(size)
+    values = objective.values(ends)
     # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
     floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
     attempts = afford(seconds, 5 * (cost.hessian + cost.call), 2, 2 * MOST_MODES)
     seen = np.where(best.root.any(1) & ~space.logarithmic, best.scale, 0)
     for index in np.argsort(-values)[: (values > floor).sum()]:
-        higher = values[index] > modes.best.value
-        if modes.near(ends[index], near / np.sqrt(share)) or not (attempts > 0 or higher):
+        higher = values[index] > modes.best.value + VISIBLE
+        if not higher and (attempts <= 0 or modes.near(ends[index], _basin(search) / share**0.5)):
             continue
         attempts -= 1
         top = ascend(objective, ends[index], space.logarithmic, Style(iterations=30))
@@ -177,6 +183,11 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
         if credible and ((higher and not found.failed) or _stands_out(objective, found, best)):
             modes = modes.including(found)
     return modes
+
+
+def _basin(search: Search) -> float:
+    """The sds within which ascents return to a maximum. Curvature says little of steps or waves."""
+    return 0.3 if search.kinds.max() == OSCILLATING else 1.5 + 0.5 * np.sqrt(len(search.kinds))
 
 
 def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
@@ -231,10 +242,10 @@ def _rough_ascents(
 
     def returning(z: np.ndarray, g: np.ndarray) -> np.ndarray:
         distance = np.linalg.norm(z, axis=1)
-        near = (distance < 1.5 + 0.5 * np.sqrt(size)) | (
-            np.linalg.norm(z + g, axis=1) < 0.3 * distance
-        )
-        return near & best.regular
+        straight = np.linalg.norm(z + g, axis=1) < 0.3 * distance
+        return (
+            (distance < _basin(search)) | (straight & (kinds.max() < OSCILLATING))
+        ) & best.regular
 
     home = Normal(x, root)
     if share < 1 and best.regular:  # the subsample's own maximum is a few of its sds away
