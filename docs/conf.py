@@ -5,7 +5,7 @@ from importlib.metadata import version as installed_version
 project = "pymc_asymptotics"
 release = installed_version("pymc-asymptotics")
 
-extensions = ["sphinx.ext.autodoc", "numpydoc", "myst_nb"]
+extensions = ["sphinx.ext.autodoc", "numpydoc", "myst_nb", "sphinxcontrib.bibtex"]
 html_theme = "furo"
 html_show_copyright = False
 
@@ -13,6 +13,10 @@ default_role = "literal"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 numpydoc_show_class_members = False
+
+bibtex_bibfiles = ["references.bib"]
+bibtex_default_style = "plain"
+bibtex_reference_style = "author_year"
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -277,6 +277,15 @@ def wrap(
     Returns
     -------
     Wrapped
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     effect = pm.Normal("effect", 0, pm.HalfNormal("tau"), shape=4)
+    ...     y = pm.Normal("y", effect, 1, observed=[2.5, -1.5, 0.8, -3.0])
+    >>> wrapped = pma.wrap(model)
+    >>> wrapped.parameters, wrapped.latent
+    (('tau',), ('effect',))
     """
     optional = {"prior_potentials": prior_potentials, "bounds": bounds, "initvals": initvals}
     changes: dict[str, Any] = {name: x for name, x in optional.items() if x is not None}

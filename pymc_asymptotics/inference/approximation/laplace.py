@@ -78,6 +78,15 @@ def laplace(
     xarray.DataTree
         With `posterior` as from ``pm.sample``, and `fit`, which holds the uncorrected normal, the
         log evidence and, in its attributes, the correction that ran and its estimated error.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     rate = pm.Gamma("rate", 2, 1)
+    ...     y = pm.Poisson("y", rate, observed=[3, 1, 4, 12])
+    >>> idata = pma.laplace(model, draws=4000, random_seed=1, progressbar=False)
+    >>> print(f"{idata['posterior']['rate'].mean():.1f}")  # the mean of Gamma(22, 5)
+    4.4
     """
     draws, rng = options.count("draws", draws), options.generator(random_seed)
     options.one_of("correction", correction, ["auto", None])

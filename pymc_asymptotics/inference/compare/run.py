@@ -78,9 +78,13 @@ def compare(
 
     Examples
     --------
-    >>> with model:
-    ...     comparison = pma.compare(random_seed=1)
-    >>> comparison.verdict
+    Without `reference`, NUTS is run. Here exact draws stand in for it.
+
+    >>> import arviz as az
+    >>> with pm.Model() as model:
+    ...     y = pm.Binomial("y", 8, pm.Beta("p", 1, 1), observed=0)
+    >>> exact = az.from_dict({"posterior": {"p": np.random.default_rng(1).beta(1, 9, (4, 2000))}})
+    >>> pma.compare(reference=exact, model=model, random_seed=1, progressbar=False).verdict
     {'normal': 'disagrees', 'corrected': 'agrees'}
     """
     names = None if var_names is None else read_var_names(var_names)

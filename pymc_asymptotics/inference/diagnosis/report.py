@@ -99,6 +99,15 @@ def diagnose(
     Returns
     -------
     Report
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     a, b = pm.Normal("a"), pm.Normal("b")
+    ...     y = pm.Normal("y", a + b, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> report = pma.diagnose(model, random_seed=1, progressbar=False)
+    >>> report.ok, report.findings[0].kind, report.findings[0].variables
+    (False, 'nonidentified', ('a', 'b'))
     """
     wrapped = wrap(model)
     exam, outcomes = Examination(wrapped, options.generator(random_seed)), {}

@@ -53,6 +53,14 @@ def find_map(
     ------
     NoMaximumError
         If there is no maximum, or none is reached.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     rate = pm.Gamma("rate", 2, 1)
+    ...     y = pm.Poisson("y", rate, observed=[3, 1, 4, 12])
+    >>> print(f"{pma.find_map(model).estimate['rate']:.2f}")  # the mode of Gamma(22, 5)
+    4.20
     """
     options.flag("jacobian", jacobian)
     wrapped = wrap(model)
@@ -95,6 +103,15 @@ def find_mle(
     ------
     NoMaximumError
         If there is no maximum, as under separation, or none is reached. Its `fit` holds the limit.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     rate = pm.Gamma("rate", 2, 1)
+    ...     y = pm.Poisson("y", rate, observed=[3, 1, 4, 12])
+    >>> fit = pma.find_mle(model)
+    >>> print(f"{fit.estimate['rate']:.2f} with se {fit.se['rate']:.2f}")
+    5.00 with se 1.12
     """
     check_covariance(covariance, clusters, ["observed", "expected", "sandwich"])
     wrapped = wrap(model)

@@ -80,6 +80,15 @@ def lr_test(
     Returns
     -------
     HypothesisTest
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> test = pma.lr_test("mu = 0", model)
+    >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
+    4.00 on 1 df, p = 0.046
     """
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
@@ -123,6 +132,15 @@ def wald_test(
     Returns
     -------
     HypothesisTest
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> test = pma.wald_test("mu = 0", model)
+    >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
+    4.00 on 1 df, p = 0.046
     """
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
@@ -166,6 +184,15 @@ def score_test(
     Returns
     -------
     HypothesisTest
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> test = pma.score_test("mu = 0", model)
+    >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
+    4.00 on 1 df, p = 0.046
     """
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
@@ -198,6 +225,14 @@ def hypothesis(
     Returns
     -------
     Hypothesis
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> pma.hypothesis("mu = 0", model).table["statistic"].round(2).to_dict()
+    {'lr': 4.0, 'wald': 4.0, 'score': 4.0}
     """
     how = Calibration(
         calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar

@@ -64,6 +64,15 @@ def profile(
     Returns
     -------
     Profile
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.5, 1.5, 0.8, 1.2])
+    >>> lower, upper = pma.profile("exp(mu)", model).interval
+    >>> print(f"{lower:.2f} to {upper:.2f}")
+    1.02 to 7.24
     """
     ci_prob = options.probability("ci_prob", ci_prob)
     how = Calibration(

@@ -75,6 +75,15 @@ def normality_path(
     Returns
     -------
     NormalityPath
+
+    Examples
+    --------
+    >>> waits = np.random.default_rng(0).exponential(size=400)
+    >>> with pm.Model() as model:
+    ...     y = pm.Exponential("y", pm.HalfNormal("rate", 5), observed=waits)
+    >>> path = pma.normality_path(model, sizes=[10, 400], random_seed=1, progressbar=False)
+    >>> (path.table["distance"] < 0.05).tolist()
+    [False, True]
     """
     wrapped, rng = wrap(model), options.generator(random_seed)
     if (records := as_records(wrapped.snapshot)) is not wrapped.snapshot:

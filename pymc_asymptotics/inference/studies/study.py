@@ -77,6 +77,19 @@ def study(
     Returns
     -------
     Study
+
+    Examples
+    --------
+    >>> def simulate(rng, n):
+    ...     return rng.normal(1, 1, size=n)
+    >>> def build(data):
+    ...     with pm.Model() as model:
+    ...         pm.Normal("y", pm.Normal("mu", 0, 10), 1, observed=data)
+    ...     return model
+    >>> options = {"replications": 20, "truth": {"mu": 1}, "random_seed": 1, "progressbar": False}
+    >>> result = pma.study(build, simulate, sizes=[100], **options)
+    >>> print(f"{result.table['rmse'].item():.1f}")  # 1 / sqrt(n)
+    0.1
     """
     sizes, replications = options.sizes(sizes), options.count("replications", replications)
     ci_prob, rng = options.probability("ci_prob", ci_prob), options.generator(random_seed)
