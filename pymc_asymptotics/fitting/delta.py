@@ -34,7 +34,7 @@ class Estimate:
         value = limit_at(self.at, x, self.optimum.boundary)
         if not self.diverging.any():
             return value
-        way = way / np.abs(way).max()
+        way = way / np.abs(way).max() * max(1, abs(x[np.abs(way).argmax()]) / 100)
         way *= np.abs(way * self.optimum.scale) > 1e-4 * np.abs(way * self.optimum.scale).max()
         near, far = (self.at(x + distance * way) - self._centre for distance in (150, 600))
         still = np.abs(far) < 1e-3 * (1 + np.abs(value))

@@ -29,7 +29,12 @@ def scan_boundaries(
     away = x[weak] - space.neutral[weak]
     outward = np.where(away < 0, -1, 1)
     fractions = np.linspace(0, 1, 13)[1:, None]
-    offsets = np.vstack([outward, -fractions * away, -away - outward * np.array([[1.5], [3], [6]])])
+    # From very far out, even steps would pass over the few e-folds in which the function moves.
+    nearer = fractions * np.clip(away / 2, -12, 12) - away
+    beyond = -away - outward * np.array([[1.5], [3], [6]])
+    offsets = np.vstack(
+        [outward, -fractions * away, nearer[: 12 * (np.abs(away).max() > 24)], beyond]
+    )
     points = x + offsets[..., None] * np.eye(len(x))[weak]
     change = objective.values(points) - value
     noise = NEGLIGIBLE + 1e-12 * abs(value)
