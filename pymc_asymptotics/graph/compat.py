@@ -19,13 +19,25 @@ LINEAR = {
     *("Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor", "ExtractDiag"),
 }
 LINEAR_IN = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}  # which input
-MULTIPLYING = {"Mul", "Dot", "Einsum", "Scan", *LINEAR_IN}
+PRODUCTS = {"Mul", "Dot", "StructuredDot"}
+MULTIPLYING = {*PRODUCTS, "Einsum", "Scan", *LINEAR_IN}
 POWERS = {"Reciprocal": -1, "Sqrt": 0.5, "Sqr": 2}
 OSCILLATING = {"Sin", "Cos", "Tan", "Mod", "LT", "LE", "GT", "GE", "Floor", "Sign"}
+ALTERS_GRADIENT = {"ZeroGrad", "DisconnectedGrad", "UndefinedGrad", "GradClip", "GradScale"}
+MAY_LACK_DERIVATIVE = {"FromFunctionOp", "Eig", "Eigh", "Scan", "OpFromGraph"}
+# What has a finite limit at an infinity, and what may pass an infinity on.
+SATURATING = {"Log1mexp", "Erf", "Erfc", "Erfcx", "Exp", "Expm1", "Sigmoid", "Softplus", "ArcTan"}
+SATURATING |= {"Tanh", "Reciprocal"}
+INCOMPLETE_GAMMA = {"GammaInc", "GammaIncC"}
+KEEPS_INFINITY = {*LINEAR - {"Switch"}, "Mul", "TrueDiv", "Pow", "Sqr", "Sqrt", "Abs"}
+KEEPS_INFINITY |= {"Log", "Log1p", "Exp", "Softplus"}
+EXPONENTIALS = {"Exp", "Expm1", "Sigmoid", "Erf", "Erfc", "Softmax"}
+UNDOING = {"Log", "Log1p", "TrueDiv", "Reciprocal"}
 # The inverse links, and what leaves a predictor's form as it is.
 LINKS = {("affine", "Exp"): "exp", ("exp", "Log"): "affine", ("erfc", "Mul"): "cdf"}
 LINKS |= {("affine", "Erfc"): "erfc", ("affine", "Sigmoid"): "cdf", ("affine", "Softmax"): "cdf"}
-KEEPS = {"cdf": {*NEVER_NARROWS, "Subtensor", "AdvancedSubtensor", "Reshape"}}
+SELECTING = {*NEVER_NARROWS, "Subtensor", "AdvancedSubtensor", "Reshape"}
+KEEPS = {"cdf": SELECTING}
 KEEPS["exp"] = {*KEEPS["cdf"], "Mul", "TrueDiv", *POWERS}
 
 

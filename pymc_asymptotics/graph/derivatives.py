@@ -6,7 +6,7 @@ from functools import reduce
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, disconnected_type
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.graph.utils import MethodNotDefined
 
 from pymc_asymptotics.graph.compat import op_name
@@ -26,12 +26,17 @@ def gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
         raise NoDerivativeError(str(error)) from error
 
 
+def _differentiated_inputs(variable: Variable) -> list[Variable]:
+    node = variable.owner
+    return [] if node is None else node.inputs[op_name(node) == "Differenced" :]
+
+
 def _require_whole_pullbacks(cost: Variable, wrt: Sequence[Variable]) -> None:
     """Refuse Ops that return their gradient as an extra output, and treat that as a constant.
 
     `pm.ode` and many wrapped solvers do so, which would make second derivatives silently wrong.
     """
-    for output in ancestors([cost]):
+    for output in walk([cost], _differentiated_inputs):
         node = output.owner
         if node is None or len(node.outputs) == 1:
             continue

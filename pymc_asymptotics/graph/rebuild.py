@@ -18,6 +18,9 @@ from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_m
 from pytensor.tensor.rewriting.math import is_neg
 from pytensor.xtensor.type import XTensorType
 
+from pymc_asymptotics.graph.compat import EXPONENTIALS, UNDOING, op_name
+from pymc_asymptotics.graph.differentiable import exact_complement, rewritten
+
 UNBATCH = in2out(batched_vector_b_solve_to_matrix_b_solve, local_useless_unbatched_blockwise)
 _FLAGS = threading.RLock()  # PyTensor's flags are global, so changes to them must not interleave
 
@@ -72,10 +75,17 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
         outputs = list(
             rewrite_graph(outputs, include=(), custom_rewrite=in2out(_log_of_complement))
         )
+    outputs = rewritten(outputs, exact_complement)
     if any(v.owner and isinstance(v.owner.op, Blockwise) for v in ancestors(outputs)):
         # Otherwise a multivariate normal's gradient holds a matrix for each row.
         outputs = list(rewrite_graph(outputs, include=(), custom_rewrite=UNBATCH))
     return outputs
+
+
+def may_overflow(output: Variable) -> bool:
+    """Whether the graph takes a log or ratio after an exponential, as `stabilise` looks for."""
+    names = {op_name(node) for node in toposort([output])}
+    return bool(names & EXPONENTIALS and names & UNDOING)
 
 
 def generators(outputs: Sequence[Variable]) -> list[Variable]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
+from scipy import sparse
 
 from pymc_asymptotics.graph.compat import has_custom_generator
 from pymc_asymptotics.graph.evaluate.elementwise import kind_of
@@ -19,6 +20,7 @@ def stream(rng: np.random.Generator, *batch: int) -> np.ndarray:
 def _conditional_autoregression(rng: np.random.Generator, *arguments: Any) -> np.ndarray:
     """PyMC's own draws have the square of the precision matrix that its density has."""
     mean, links, alpha, tau, _, size = arguments
+    links = links.toarray() if sparse.issparse(links) else links
     degrees = links.sum(-1)[..., None] * np.eye(links.shape[-1])
     factor = np.linalg.cholesky(tau[..., None, None] * (degrees - alpha[..., None, None] * links))
     noise = rng.standard_normal((*(size or ()), links.shape[-1], 1))

@@ -11,10 +11,10 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
 
-from pymc_asymptotics.graph.evaluate.special import FUNCTIONS
+from pymc_asymptotics.graph.evaluate.special import FUNCTIONS, constant_product
 from pymc_asymptotics.graph.evaluate.tape import Kernel, Step, Tape, Value, leading, unbroadcast
 
-DTYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
+DTYPES = {"f": np.float64, "i": np.int64, "b": np.bool_, "c": np.complex128}
 COMPARISONS = {"EQ", "NEQ", "GE", "GT", "LE", "LT"}
 RANGES = {"Sigmoid": (0, 1), **dict.fromkeys(("Exp", "Softplus", "Sqr", "Abs"), (0, math.inf))}
 POWERS = {2: ["Sqr"], 0.5: ["Sqrt"], -1: ["Reciprocal"], -2: ["Sqr", "Reciprocal"], 1: []}
@@ -29,7 +29,8 @@ def kind_of(dtype: str) -> str:
 def lower_elementwise(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> list[Value]:
     """Record the scalar operation `op` applied to each element."""
     name, kinds = type(op).__name__, [kind_of(out.type.dtype) for out in node.outputs]
-    if isinstance(op, ScalarLoop) or len(kinds) > 1 or not tape.static:
+    is_complex = any(variable.type.dtype.startswith("complex") for variable in node.inputs)
+    if isinstance(op, ScalarLoop) or len(kinds) > 1 or is_complex or not tape.static:
         step = Step(name, _general(op, kinds), tuple(inputs), "each", calls=1)
         shape = np.broadcast_shapes(*(value.shape for value in inputs)) if tape.static else ()
         step.nanoseconds = 2000 * math.prod(shape)
@@ -67,6 +68,8 @@ def apply(
     result = None
     if not all(value.constant for value in inputs):
         result = _simplify(tape, name, inputs, kind)
+    elif name == "Mul" and kind == "f":
+        function = constant_product
     if result is None:
         default, nanoseconds = FUNCTIONS.get(name, (None, 5))
         own = np.broadcast_shapes(*(value.shape for value in inputs))
@@ -91,7 +94,7 @@ def _filled(tape: Tape, number: Any, like: Value) -> Value:
 
 
 def _bounds(value: Value) -> tuple[float, float]:
-    if value.constant and value.size:
+    if value.constant and value.size and value.kind != "c":
         return float(value.data.min()), float(value.data.max())
     return value.low, value.high
 
@@ -217,7 +220,7 @@ def _general(op: Any, kinds: Sequence[str]) -> Kernel:
     first_number = int(name == "Switch")
 
     def kernel(*arguments: Any) -> Any:
-        if kinds[0] == "f":
+        if kinds[0] == "f" and not any(map(np.iscomplexobj, arguments)):
             numbers = (np.asarray(x, float) for x in arguments[first_number:])
             arguments = (*arguments[:first_number], *numbers)
         return reduce(function, arguments) if name in ("Add", "Mul") else function(*arguments)

@@ -126,7 +126,7 @@ def lower_foreign(
             try:
                 found = several(call(*point))
             except DomainError:
-                found = tuple(np.nan if kind == "f" else 0 for _, kind in kinds)
+                found = tuple(np.nan if kind in "fc" else 0 for _, kind in kinds)
             for output, x in zip(outputs, found, strict=True):
                 output[*at, ...] = x
         return tuple(outputs) if len(outputs) > 1 else outputs[0]

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -79,9 +79,15 @@ class Program:
                 return [np.zeros(batch + shape) for shape in self._shapes]
             try:
                 with np.errstate(all="ignore"):
-                    results = self._run(arguments, batches, batch, len(first), ready)
+                    interpret = partial(self._run, arguments, batches, batch, len(first), ready)
+                    if self._compiles(batch):
+                        results = self._one_by_one(self._run_compiled, arguments, batch)
+                        # Only the interpreter can mask 0 * inf.
+                        if not (self._derivative and _broken(results, batch).any()):
+                            return results
+                    results = interpret()
                     if self._derivative and self._mend(arguments, batch, results):
-                        results = self._run(arguments, batches, batch, len(first), ready)
+                        results = interpret()
             except DomainError:  # only a tape without shapes lets one through
                 return [np.full(batch + shape, np.nan) for shape in self._shapes]
             return results
@@ -97,6 +103,10 @@ class Program:
             results = any_result(lambda *x: tuple(function(x)), inputs, self._examples)
         return [np.shape(x) for x in results]
 
+    def _compiles(self, batch: tuple[int, ...]) -> bool:
+        interpreter_bound = self.overhead > math.prod(batch) * self.seconds / 2
+        return self._forced or (self._patience <= 0 and interpreter_bound)
+
     def _run(
         self,
         arguments: list[Any],
@@ -106,9 +116,6 @@ class Program:
         ready: dict[Any, list[Any]],
     ) -> list[np.ndarray]:
         schedule = self.schedule
-        interpreter_bound = self.overhead > math.prod(batch) * self.seconds / 2
-        if self._forced or (self._patience <= 0 and interpreter_bound):
-            return self._one_by_one(self._run_compiled, arguments, batch)
         if batch and not schedule.tape.static:
             return self._one_by_one(self, arguments, batch)
         self._patience -= self.overhead
@@ -144,10 +151,8 @@ class Program:
             return False
         if batch and not self.schedule.tape.static:  # each point has been mended on its own
             return False
-        broken = np.any([np.isnan(x).reshape(*batch, -1).any(-1) for x in results[1:]], axis=0)
-        broken &= np.isfinite(results[0]).reshape(*batch, -1).all(-1)
         mended = False
-        for at in np.argwhere(broken)[:3]:
+        for at in np.argwhere(_broken(results, batch))[:3]:
             point = self._point(arguments, batch, tuple(at))
             mended |= self.schedule.mask_zeros(point, self.schedule.outputs[:1])
         return mended
@@ -178,6 +183,12 @@ class Program:
             return self._compiled(*point)
         except ArithmeticError, IndexError, ValueError:  # the point is outside an Op's domain
             return [np.full(shape, np.nan) for shape in self._shapes]
+
+
+def _broken(results: list[Any], batch: tuple[int, ...]) -> np.ndarray:
+    """The points whose value is finite and whose derivative is NaN."""
+    lost = np.any([np.isnan(x).reshape(*batch, -1).any(-1) for x in results[1:]], axis=0)
+    return lost & np.isfinite(results[0]).reshape(*batch, -1).all(-1)
 
 
 def evaluate(outputs: Sequence[Variable], fixed: Mapping[Variable, Any]) -> list[np.ndarray]:

@@ -75,6 +75,14 @@ def masked_product(*factors: Any) -> Any:
     return reduce(lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b), factors)
 
 
+def constant_product(a: Any, b: Any) -> Any:
+    """Zero wins over inf, since a NaN that is folded into a derivative cannot be masked later."""
+    product = a * b
+    if not np.isnan(product).any():
+        return product
+    return np.where(np.isnan(product) & ~np.isnan(a + b), 0.0, product)
+
+
 def masked_quotient(a: Any, b: Any) -> Any:
     """A quotient in which an exact zero on top wins over anything below."""
     return np.where(a == 0, 0.0, a / b)

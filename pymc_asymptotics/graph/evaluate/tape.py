@@ -25,7 +25,7 @@ class Value:
     """One array on a tape: a constant (`data` is set), an input, or the result of a step."""
 
     shape: Shape
-    kind: str  # NumPy's dtype kind: "f", "i" or "b"; "O" for what is not an array
+    kind: str  # NumPy's dtype kind: "f", "i", "b" or "c"; "O" for what is not an array
     data: Any = None
     step: Step | None = None
     low: float = -math.inf
@@ -55,7 +55,7 @@ class Value:
         """An array of the right shape, from which a kernel's output shapes can be learnt."""
         if self.constant:
             return self.data
-        return np.broadcast_to({"f": 1.0, "i": 0, "b": False}[self.kind], self.shape)
+        return np.broadcast_to({"f": 1.0, "i": 0, "b": False, "c": 1 + 0j}[self.kind], self.shape)
 
 
 @dataclass(eq=False)

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_asymptotics.graph.compat import LINEAR, LINEAR_IN, NEVER_NARROWS, op_name, value_inputs
+from pymc_asymptotics.graph.compat import (
+    LINEAR,
+    LINEAR_IN,
+    NEVER_NARROWS,
+    PRODUCTS,
+    op_name,
+    value_inputs,
+)
 
 
 def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
@@ -16,7 +23,7 @@ def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
     if name in LINEAR:
         return getattr(node.op, "mode", "add") == "add"
     positions = [i for i, v in enumerate(node.inputs) if v in varying]
-    return len(positions) == 1 and (name in ("Mul", "Dot") or LINEAR_IN.get(name) == positions[0])
+    return len(positions) == 1 and (name in PRODUCTS or LINEAR_IN.get(name) == positions[0])
 
 
 def cut(logp: Variable, wrt: Variable) -> tuple[Variable, dict[Variable, Variable]]:

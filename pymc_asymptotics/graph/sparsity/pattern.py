@@ -93,6 +93,15 @@ def _through_dot(step: Step, position: int, pattern: Pattern) -> Pattern:
     return pattern.routed(*entries(links), out.size)
 
 
+def _through_sparse_dot(step: Step, pattern: Pattern) -> Pattern:
+    (matrix, axis), [own], [out] = step.detail, step.inputs, step.outputs
+    before, after = (int(np.prod(part)) for part in (own.shape[:axis], own.shape[axis:][1:]))
+    links = sparse.kron(sparse.eye_array(before), matrix != 0, format="csr")
+    links = sparse.kron(links, sparse.eye_array(after), format="csr")
+    links.eliminate_zeros()
+    return pattern.routed(*entries(links), out.size)
+
+
 def _through(step: Step, position: int, pattern: Pattern, out: Value, width: int) -> Pattern:
     own = step.inputs[position]
     if step.name in ("scatter", "set", "join") and 0 < own.size * len(pattern.full) <= out.size:
@@ -112,6 +121,8 @@ def _through(step: Step, position: int, pattern: Pattern, out: Value, width: int
         return pattern.routed(links[0], links[1], out.size)
     if step.flow == "dot":
         return _through_dot(step, position, pattern)
+    if step.name == "sparse dot":
+        return _through_sparse_dot(step, pattern)
     if step.flow == "blocks":
         return pattern.mixed(own.shape, step.detail[position], out.shape)
     return Pattern(pattern.columns())
@@ -132,6 +143,6 @@ def dependencies(schedule: Schedule, positions: Sequence[int]) -> list[Pattern]:
         live = [(i, known[value]) for i, value in enumerate(step.inputs) if value in known]
         if live and step.name not in PIECEWISE_CONSTANT:
             for out in step.outputs:
-                if out.kind in "fO":  # "O" may be a sparse matrix
+                if out.kind in "fcO":  # "O" may be a sparse matrix
                     known[out] = _union([_through(step, i, p, out, width) for i, p in live])
     return [known.get(value, Pattern()) for value in schedule.outputs]

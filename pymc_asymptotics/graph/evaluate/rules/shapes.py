@@ -30,7 +30,7 @@ REDUCTIONS: dict[str, Any] = {
 
 
 @rule("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar")
-@rule("SpecifyAssumptions")
+@rule("SpecifyAssumptions", "Differenced")
 def _same(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
     return inputs[:1]
 
@@ -79,7 +79,8 @@ def _rearrange(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Any
         return None
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, [numbered(x), *constants(rest)], storage)
-    return [gather(tape, x, np.array(cell[0]), (op, i, *rest)) for i, cell in enumerate(storage)]
+    key = op, x.shape, *rest
+    return [gather(tape, x, np.array(cell[0]), (i, *key)) for i, cell in enumerate(storage)]
 
 
 @rule("Join", "MakeVector")
