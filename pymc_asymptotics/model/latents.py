@@ -12,7 +12,14 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_asymptotics.graph.compat import COPIES, MULTIPLYING, POWERS, op_name, value_inputs
+from pymc_asymptotics.graph.compat import (
+    COPIES,
+    MULTIPLYING,
+    POWERS,
+    SELECTING,
+    op_name,
+    value_inputs,
+)
 from pymc_asymptotics.graph.derivatives import gradient, inner
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.graph.sparsity.cut import is_linear
@@ -31,7 +38,8 @@ class Effect:
     def __init__(self, structure: Structure, name: str) -> None:
         self.structure, self.snapshot, self.name = structure, structure.snapshot, name
         self.value, self.size = self.snapshot.values[name], self.snapshot.size(name)
-        self.smaller = {n for n in structure.continuous if self.snapshot.size(n) < self.size}
+        limit = max(self.size, 2)  # a scalar may be one of many with a common scale
+        self.smaller = {n for n in structure.continuous - {name} if self.snapshot.size(n) < limit}
 
     @cached_property
     def path(self) -> dict[Apply, dict[Variable, float]]:
@@ -141,8 +149,10 @@ def choose_latents(structure: Structure) -> list[str]:
         elif effect.size > 1 and not structure.parents[name]:
             if (sums := _scaled_sums(effect)) is not None and _is_zero_centred(effect):
                 summed[sums or name].append(name)
-            elif _is_scores(effect):
+            elif _is_scores(effect) or _is_powered(effect):
                 chosen.add(name)
+        elif not structure.parents[name] and _is_offset(effect):
+            siblings[snapshot.family(name), frozenset(effect.multipliers)].append(name)
     chosen.update(*(names for names in siblings.values() if len(names) >= FEWEST_SIBLINGS))
     # In a * (ability - difficulty) the scale is learnt from the longer vector.
     chosen.update(max(names, key=snapshot.size) for names in summed.values())
@@ -217,6 +227,34 @@ def _scaled_sums(effect: Effect) -> frozenset[Apply] | None:
         raw.update(node.outputs)
     unscaled = raw.intersection(ends) or effect.is_conjugate(effect.multipliers)
     return None if unscaled else frozenset(sums[-1:])
+
+
+def _is_offset(effect: Effect) -> bool:
+    """A scalar with a learned scale of its own, unlike the terms of `(a + b * x + c * z) / s`."""
+    if effect.snapshot.family(effect.name) not in families.LOCATION_SCALE:
+        return False
+    return _scaled_sums(effect) == frozenset() and _is_zero_centred(effect)
+
+
+def _is_powered(effect: Effect) -> bool:
+    """A log-normal that only appears as `z ** tau`, which is `exp(tau * log(z))`."""
+    structure, raw = effect.structure, {effect.value}
+    if effect.snapshot.family(effect.name) != "LogNormal":
+        return False
+    powered = False
+    for node in structure.nodes:
+        if raw.isdisjoint(value_inputs(node)):
+            continue
+        if op_name(node) in SELECTING:
+            raw.update(node.outputs)
+        elif op_name(node) == "Pow" and (scales := structure.sources(node.inputs[1:])):
+            if not (powered := scales <= effect.smaller):
+                return False
+        else:
+            return False
+    ends = (graph for graphs in structure.arguments.values() for graph in graphs)
+    location = structure.arguments[effect.name][-2]
+    return powered and raw.isdisjoint(ends) and structure.uniform(location) == 0
 
 
 def _is_scores(effect: Effect) -> bool:

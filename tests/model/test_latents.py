@@ -59,6 +59,7 @@ TAKEN = {
     "summed steps": lambda _: pt.cumsum(Normal("u", shape=60)) * HalfNormal("t"),
     "ridge": lambda _: X @ Normal("u", 0, HalfNormal("t"), shape=3),
     "gamma": lambda _: pm.Gamma("u", HalfNormal("k"), 1, shape=12)[GROUP],
+    "powered": lambda _: pm.LogNormal("u", 0, 1, shape=12)[GROUP] ** HalfNormal("t"),
     "ICAR": lambda _: HalfNormal("t") * pm.ICAR("u", NEIGHBOURS)[GROUP],
     "CAR": lambda _: pm.CAR("u", np.zeros(12), NEIGHBOURS, 0.8, HalfNormal("t"))[GROUP],
 } | {f.__name__: f for f in (correlated, scanned, centred_potential, standard_potential, abilities)}
@@ -68,6 +69,10 @@ LEFT = {
     "divided predictor": lambda _: X @ Normal("b", shape=3) / HalfNormal("scale"),
     "learned bound": lambda _: pm.Uniform("b", 0, HalfNormal("top"), shape=12)[GROUP],
     "saturation": lambda _: Normal("b", shape=12)[GROUP] / (HalfNormal("k") + X[:, 0] ** 2),
+    "divided scalars": lambda _: sum(Normal(f"b{i}") * X[:, i] for i in range(3)) / HalfNormal("s"),
+    "powered and plain": lambda _: ((b := pm.LogNormal("b", shape=12)) ** HalfNormal("t") + b)[
+        GROUP
+    ],
     "ordered": ordered,
 }
 REFUSED = {
@@ -88,6 +93,16 @@ def model_of(mean):
 @pytest.mark.parametrize("name", TAKEN)
 def test_random_effects_are_taken(name):
     assert pma.wrap(model_of(TAKEN[name])).latent == ("u",)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_scalar_offsets_written_in_a_loop_are_taken(inside):
+    def mean(_):
+        a, tau, offsets = Normal("a"), Normal("tau"), [Normal(f"u{i}") for i in range(4)]
+        effects = pt.stack([a + tau * u for u in offsets]) if inside else tau * pt.stack(offsets)
+        return effects[GROUP % 4]
+
+    assert pma.wrap(model_of(mean)).latent == ("u0", "u1", "u2", "u3")
 
 
 @pytest.mark.parametrize("name", LEFT)
