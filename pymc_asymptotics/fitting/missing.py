@@ -1,10 +1,12 @@
 """Missing responses, which are left out of the density and drawn afterwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
-from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
+from pymc_asymptotics.graph.compat import op_name
 from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.rebuild import rebuild
 from pymc_asymptotics.model.snapshot import typed_like
@@ -20,9 +22,24 @@ def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
     graphs = rebuild([snapshot.free[name] for name in density.omitted], held)
     context = density.context(density.discrete)
     program = snapshot.sampler(context.examples, graphs)
-    return lambda theta, latents, rng: program(
-        *problem.state.values(), theta, *latents, stream(rng, len(theta))
-    )
+
+    def draw(
+        theta: np.ndarray, latents: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        try:
+            return program(*problem.state.values(), theta, *latents, stream(rng, len(theta)))
+        except NotImplementedError as error:
+            raise NotIntegrableError(density.omitted, "they have no random generator") from error
+
+    return draw
+
+
+def _draws(problem: Problem) -> int:
+    """Fewer if any is drawn by rejection, which takes a loop of its own for each draw."""
+    wholes = map(problem.snapshot.unmasked, problem.density.omitted)
+    ops = (v.owner.op for v in ancestors(wholes) if v.owner)
+    inner = (v for op in ops for v in ancestors(getattr(op, "inner_outputs", ())))
+    return 100 if any(v.owner and op_name(v.owner) == "Scan" for v in inner) else 1000
 
 
 def predicted_moments(problem: Problem, x: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -31,8 +48,12 @@ def predicted_moments(problem: Problem, x: np.ndarray) -> dict[str, tuple[np.nda
     if not density.omitted:
         return {}
     latents = [problem.marginal.mode(x).u[0]] if density.latents else []
-    drawn = omitted_sampler(problem)(np.tile(x, (1000, 1)), latents, np.random.default_rng(0))
     names = {*density.omitted, *(name.removesuffix("_unobserved") for name in density.omitted)}
     graphs = {name: graph for name, graph in density.quantities.items() if name in names}
+    sampler, rng = omitted_sampler(problem), np.random.default_rng(0)
+    try:
+        drawn = sampler(np.tile(x, (_draws(problem), 1)), latents, rng)
+    except NotIntegrableError:  # the fit needs no draws, so only the predictions are lost
+        return dict.fromkeys(graphs, (np.array(np.nan), np.array(np.nan)))
     values = problem.joint_outputs(graphs, density.omitted)(*drawn, x, *latents)
     return {name: (y.mean(0).ravel(), y.var(0).ravel()) for name, y in values.items()}

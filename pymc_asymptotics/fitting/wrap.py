@@ -21,6 +21,7 @@ from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.fitting.solve import solve, state_modes
 from pymc_asymptotics.fitting.starts import natural_start
 from pymc_asymptotics.graph.evaluate.program import Backend
+from pymc_asymptotics.model.bambi import groups_last
 from pymc_asymptotics.model.density import Density, Target
 from pymc_asymptotics.model.faults import blaming_shapes
 from pymc_asymptotics.model.integrable import ignorable, obstacle
@@ -225,7 +226,7 @@ class Wrapped(Displayed):
                 x = posterior[slope].values.reshape(*posterior[name].shape[:2], len(means), -1)
                 posterior[name] = posterior[name] - (means @ x).reshape(posterior[name].shape)
         result = idata.copy()
-        result["posterior"] = posterior
+        result["posterior"] = groups_last(posterior)
         return result
 
     def _panel(self) -> Panel:

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
+
+from pymc_asymptotics.display.words import listing
+from pymc_asymptotics.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,33 @@ def is_bambi(model: Any) -> bool:
 
 
 def built(model: Any) -> Any:
-    """Building sets attributes, so an unbuilt model is built as a copy."""
-    if model.backend is None:
+    """Building sets attributes, so an unbuilt or changed model is built as a copy."""
+    _require_used_levels(model)
+    if not model.built:
         model = copy.copy(model)
         model.build()
     return model
+
+
+def _require_used_levels(model: Any) -> None:
+    """Bambi's default prior has thresholds for the levels that occur, and its graph for all."""
+    prior = getattr(model.parameters.get("threshold"), "prior", None)
+    if (centres := np.asarray(getattr(prior, "args", {}).get("mu"))).ndim != 1:
+        return
+    response = model.response_term
+    unused = np.delete(response.levels or [], np.unique(response.data).astype(int)).tolist()
+    if unused and len(centres) == len(response.levels) - len(unused) - 1:
+        raise ModelError(
+            f"No row of {response.name!r} has the level {listing(map(repr, unused))}, so Bambi's "
+            "thresholds do not match its levels. Build the model after "
+            f"`data[{response.name!r}] = data[{response.name!r}].cat.remove_unused_categories()`."
+        )
+
+
+def groups_last(draws: xr.Dataset) -> xr.Dataset:
+    """Group effects in the order of Bambi's own `fit`, which its `predict` reads by position."""
+    groups = [dim for dim in draws.dims if str(dim).endswith("__factor_dim")]
+    return draws.transpose(..., *groups) if groups else draws
 
 
 def centred_intercepts(model: Any) -> dict[str, Centring]:

@@ -13,11 +13,20 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.graph.context import Context, vector
+from pymc_asymptotics.graph.differenced import with_differences
+from pymc_asymptotics.graph.differentiable import flat_at_infinity, whole_gradients
 from pymc_asymptotics.graph.evaluate.program import Backend, Program
 from pymc_asymptotics.graph.evaluate.tape import leading
-from pymc_asymptotics.graph.rebuild import is_labelled, rebuild, stabilise, without_labels
+from pymc_asymptotics.graph.rebuild import (
+    is_labelled,
+    may_overflow,
+    rebuild,
+    stabilise,
+    without_labels,
+)
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.concavity import search_kinds
+from pymc_asymptotics.model.edges import require_interior
 from pymc_asymptotics.model.potentials import PotentialRoles
 from pymc_asymptotics.model.snapshot import Snapshot, typed_like
 from pymc_asymptotics.model.structure import Structure
@@ -70,6 +79,7 @@ class Density:
         potentials: PotentialRoles,
         backend: Backend,
     ) -> None:
+        require_interior(structure)
         self.snapshot, self.transforms, self.backend = snapshot, transforms, backend
         self.structure, self.potentials, self.omitted = structure, potentials, tuple(omitted)
         self.cache: dict[Hashable, Any] = {}  # what the problems on it have traced and can share
@@ -165,7 +175,10 @@ class Density:
         if len(self._mixed):
             graphs["jacobian", ""] = pt.constant(np.linalg.slogdet(self._basis)[1])
         private = rebuild(rebuild(list(graphs.values()), self._copies), {})
-        return dict(zip(graphs, stabilise(private), strict=True))
+        terms = flat_at_infinity(stabilise(whole_gradients(private)), snapshot.data)
+        if self.latents:
+            terms = with_differences(terms, self.context(), self.theta, self.u)
+        return dict(zip(graphs, terms, strict=True))
 
     def term(self, name: str) -> Variable:
         """The elementwise log-density of one variable or potential, without any Jacobian."""
@@ -237,7 +250,10 @@ class Density:
         """Every free variable and Deterministic, on the natural scale."""
         snapshot = self.snapshot
         graphs = {name: snapshot.values[name] for name in snapshot.free} | snapshot.deterministics
-        return dict(zip(graphs, self.express(list(graphs.values())), strict=True))
+        found = dict(zip(graphs, whole_gradients(self.express([*graphs.values()])), strict=True))
+        risky = [name for name in snapshot.deterministics if may_overflow(graphs[name])]
+        stable = stabilise(rebuild([found[name] for name in risky], {}))
+        return found | dict(zip(risky, stable, strict=True))
 
     @cached_property
     def circular(self) -> np.ndarray:

@@ -27,6 +27,10 @@ MIXTURES = {"Mixture"}
 TRUNCATED = {"Truncated", "TruncatedNormal"}  # the last two arguments are the limits
 CENSORED = {"Censored", "DimCensored"}  # likewise
 AUTOREGRESSIVE, MULTINOMIAL, MV_NORMAL = "AutoRegressive", "Multinomial", "MvNormal"
+PARTIAL = "PartialObserved"  # its arguments are the whole variable, and a mask of what is missing
+# The edges of a support, each with the position of the shape that decides the density there.
+EDGES = {name: {0: -2, 1: -1} for name in ("Beta", "Kumaraswamy")}
+EDGES |= {name: {0: -2} for name in ("Gamma", "WeibullBeta")}
 # Positions among the arguments: of a count's greatest value, and of a series' `init_dist`.
 UPPER = {"Binomial": -2, "BetaBinomial": -3, "HyperGeometric": -1}
 INITIAL = {AUTOREGRESSIVE: 2, "EulerMaruyama": 0}

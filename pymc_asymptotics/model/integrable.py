@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import pytensor.tensor as pt
 
 from pymc_asymptotics.graph.rebuild import is_labelled
-from pymc_asymptotics.model.families import INTERVAL, KINKED, LOCATION_SCALE, POSITIVE
+from pymc_asymptotics.model.families import INTERVAL, KINKED, LOCATION_SCALE, PARTIAL, POSITIVE
 from pymc_asymptotics.model.latents import Effect
+from pymc_asymptotics.model.snapshot import family_of
 from pymc_asymptotics.model.structure import Structure
 
 FEWEST_LOCAL_SCALES = 3  # one or two variances are variance components, however they are stored
@@ -19,8 +20,17 @@ def ignorable(structure: Structure, latent: Sequence[str]) -> list[str]:
         for name in latent
         if structure.is_imputed(name)
         and not structure.children(name)
-        and structure.snapshot.family(name) not in ("Normal", "PartialObserved")
+        and _is_dropped(structure, name, latent)
     ]
+
+
+def _is_dropped(structure: Structure, name: str, latent: Sequence[str]) -> bool:
+    snapshot = structure.snapshot
+    if snapshot.family(name) == PARTIAL:  # a part of a draw tells about the rest of it
+        return snapshot.missing_rows(name) is not None
+    if snapshot.family(name) == "Normal":  # a scale that reads latents would pull at their mode
+        return not structure.sources(structure.arguments[name][-1:]).isdisjoint(latent)
+    return True
 
 
 def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
@@ -28,7 +38,7 @@ def obstacle(structure: Structure, latent: Sequence[str]) -> str | None:
     snapshot = structure.snapshot
     for name in latent:
         for owner in (name, *structure.children(name)):
-            if owner in snapshot.rvs and snapshot.family(owner) in KINKED:
+            if owner in snapshot.rvs and family_of(snapshot.unmasked(owner)) in KINKED:
                 return f"the density of {owner!r} has a kink, where curvature means nothing"
         for scale in _local_scales(Effect(structure, name)):
             # A latent on the whole line, such as a log-volatility, keeps its scales away from zero.

@@ -15,7 +15,7 @@ from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import rebuild, without_labels
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.families import CENSORED, INITIAL
-from pymc_asymptotics.model.snapshot import typed_like
+from pymc_asymptotics.model.snapshot import family_of, typed_like
 from pymc_asymptotics.model.weights import observed_weights
 
 
@@ -42,8 +42,9 @@ class Simulator:
             return f"the rows of {name!r} have weights, and cannot be drawn record by record"
         for name, y in snapshot.observations.items():
             arguments = [a for a in snapshot.arguments(name) if hasattr(a.type, "dtype")]
-            if snapshot.family(name) in CENSORED:
-                limits = self.density.context().trace(self.density.express(arguments[-2:])).outputs
+            if family_of(whole := snapshot.unmasked(name)) in CENSORED:
+                ends = self.density.express(snapshot.in_values(whole.owner.inputs[-2:]))
+                limits = self.density.context().trace(ends).outputs
                 if any(limit.constant and limit.uniform is None for limit in limits):
                     return f"the censoring limits of {name!r} differ by row, so they are data too"
             for root in ancestors(without_labels(arguments)):

@@ -28,8 +28,9 @@ from pymc_asymptotics.graph.rebuild import (
     without_labels,
 )
 from pymc_asymptotics.model.bambi import Centring
-from pymc_asymptotics.model.families import MV_NORMAL
+from pymc_asymptotics.model.families import MV_NORMAL, PARTIAL
 from pymc_asymptotics.model.labels import Labels
+from pymc_asymptotics.model.normalisation import normalised
 from pymc_asymptotics.model.stable import keep_digits
 
 LARGE_COVARIANCE = 20  # rows from which one factorisation, shared by the derivatives, saves time
@@ -44,6 +45,11 @@ def typed_like(tensor: Variable, like: Variable) -> Variable:
     """`tensor` in the form that the model uses for `like`."""
     tensor = pt.cast(tensor, like.type.dtype)
     return xtensor_from_tensor(tensor, like.type.dims) if is_labelled(like) else tensor
+
+
+def family_of(rv: Variable) -> str:
+    op = rv.owner.op
+    return type(getattr(op, "core_op", op)).__name__.removesuffix("RV").lstrip("_")
 
 
 class Snapshot:
@@ -80,26 +86,29 @@ class Snapshot:
         self.shapes = {name: x.shape for name, x in (self.start | self.observations).items()}
         self.values = {name: placeholder(rv, name) for name, rv in self.rvs.items()}
         self.data |= {self.values[name]: y for name, y in self.observations.items()}
-        self.centring = {
-            name: each.weights([self.size(slope) // self.size(name) for slope in each.slopes])
-            for name, each in (centred or {}).items()
-        }
-        self.model_values = self.values | {name: self._centred(name) for name in self.centring}
+        self.centring: dict[str, dict[str, np.ndarray]] = {}
+        held = {name: self._centred(name, each) for name, each in (centred or {}).items()}
+        self.model_values = self.values | held
         self._typed = {rv: typed_like(self.model_values[n], rv) for n, rv in self.rvs.items()}
         self._copies = dict(self._typed)
 
-    def _centred(self, name: str) -> Variable:
+    def _centred(self, name: str, centring: Centring) -> Variable:
         """The intercept that the model holds, from the uncentred one that is reported."""
         if self.transforms[name] is not None:
             raise ModelError(
                 f"The prior of {name!r} is bounded, and is for centred predictors. Build the Bambi "
                 "model with `center_predictors=False`."
             )
+        named = self.free | self._deterministics  # a slope with a horseshoe prior is a product
+        values = {rv: typed_like(self.values[n], rv) for n, rv in self.free.items()}
+        slopes = rebuild([named[slope] for slope in centring.slopes], values)
+        starts = evaluate(slopes, self.data | {self.values[n]: x for n, x in self.start.items()})
+        self.centring[name] = centring.weights([x.size // self.size(name) for x in starts])
         total = self.values[name]
-        for slope, means in self.centring[name].items():
+        for means, slope, start in zip(self.centring[name].values(), slopes, starts, strict=True):
             shape = len(means), *self.shapes[name]
-            total = total + pt.tensordot(means, self.values[slope].reshape(shape), 1)
-            shift = np.tensordot(means, self.start[slope].reshape(shape), 1)
+            total = total + pt.tensordot(means, slope.reshape(shape), 1)
+            shift = np.tensordot(means, start.reshape(shape), 1)
             self.start[name] = np.asarray(self.start[name] - shift)
         return total
 
@@ -144,8 +153,19 @@ class Snapshot:
 
     def family(self, name: str) -> str:
         """The name of a variable's distribution, such as "Normal"."""
-        op = self.rvs[name].owner.op
-        return type(getattr(op, "core_op", op)).__name__.removesuffix("RV").lstrip("_")
+        return family_of(self.rvs[name])
+
+    def unmasked(self, name: str) -> Variable:
+        """The variable, or the whole of which PyMC has made it the observed or missing part."""
+        rv = self.rvs[name]
+        return rv.owner.inputs[0] if family_of(rv) == PARTIAL else rv
+
+    def missing_rows(self, name: str) -> np.ndarray | None:
+        """Which of the whole's independent draws are missing; None if some are only in part."""
+        [mask] = evaluate(self.arguments(name)[1:], self.data)
+        event = self.unmasked(name).type.ndim - self.rvs[name].owner.op.ndim_supp
+        axes = tuple(range(event, mask.ndim))
+        return mask.all(axes) if np.array_equal(mask.all(axes), mask.any(axes)) else None
 
     def support_transform(self, name: str) -> Any:
         """The variable's transform; its distribution's default if the user switched that off."""
@@ -169,6 +189,8 @@ class Snapshot:
                 "If it has a CustomDist, give that a `logp`."
             ) from error
         terms = _not_random({name: found[self._typed[rv]] for name, rv in self.rvs.items()})
+        terms = {name: normalised(self, name, term) for name, term in terms.items()}
+        terms |= self._split_by_rows(terms)
         for name, rv in self.rvs.items():
             if self.family(name) == MV_NORMAL and rv.type.ndim == 1 and not is_labelled(rv):
                 mean, covariance = self.arguments(name)[-2:]
@@ -179,6 +201,16 @@ class Snapshot:
 
     def _keep_digits(self, graphs: dict[str, Variable]) -> dict[str, Variable]:
         return keep_digits(graphs, [self.values[n] for n in self.free if not self.is_discrete(n)])
+
+    def _split_by_rows(self, terms: Mapping[str, Variable]) -> dict[str, Variable]:
+        """PyMC counts a multivariate family's missing rows with the observed ones."""
+        split = {}
+        for name, rv in self.observed.items():
+            multivariate = self.family(name) == PARTIAL and rv.owner.op.ndim_supp
+            if multivariate and (missing := self.missing_rows(name)) is not None:
+                split[name] = terms[name][np.flatnonzero(~missing)]
+                split[rv.owner.outputs[1].name] = terms[name][np.flatnonzero(missing)]
+        return split
 
     @cached_property
     def potentials(self) -> dict[str, Variable]:

@@ -362,10 +362,7 @@ def conditional_autoregression():
     links, y = np.eye(5, k=1) + np.eye(5, k=-1), SERIES.reshape(8, 5)
     pm.CAR("y", np.zeros(5), links, pm.Beta("a", 2, 2), pm.Gamma("t", 2, 1), observed=y)
     degrees = links.sum(0)
-    dropped = (5 * np.log(2 * np.pi) - np.log(degrees).sum()) / 2  # PyMC leaves this constant out
-    return lambda a, t: (
-        dropped + joint_normal(y, cov=np.linalg.inv(t * (np.diag(degrees) - a * links)))
-    )
+    return lambda a, t: joint_normal(y, cov=np.linalg.inv(t * (np.diag(degrees) - a * links)))
 
 
 @construct

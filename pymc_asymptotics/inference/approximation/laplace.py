@@ -30,7 +30,9 @@ from pymc_asymptotics.inference.approximation.posterior import (
 )
 from pymc_asymptotics.inference.approximation.textbook import on_natural_scale, textbook_draws
 from pymc_asymptotics.inference.stored import data_groups, datatree, fit_group
+from pymc_asymptotics.model.bambi import groups_last
 from pymc_asymptotics.model.density import Target
+from pymc_asymptotics.model.normalisation import log_prior_mass
 from pymc_asymptotics.numerics.sampling.importance import resample
 from pymc_asymptotics.numerics.sampling.sample import plain
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -101,6 +103,7 @@ def laplace(
         groups, findings = _by_any_route(wrapped, request, advance)
     if log_likelihood:
         groups["log_likelihood"] = pointwise_log_likelihood(snapshot, groups["posterior"])
+    groups["posterior"] = groups_last(groups["posterior"])
     warn_of(findings)
     groups["fit"].attrs["findings"] = [str(finding) for finding in findings]
     return datatree(groups | data_groups(snapshot))
@@ -173,6 +176,7 @@ def _approximate(
         "left_out": left_out,
     }
     log_evidence = np.nan if flat_priors(problem).any() else float(logsumexp(evidences))
+    log_evidence -= log_prior_mass(wrapped.snapshot)
     normal = _reported_normal(wrapped, problem, posterior, request)
     draws = wrapped.snapshot.labels.dataset(
         {n: x[None] for n, x in values.items()}, ("chain", "draw")
