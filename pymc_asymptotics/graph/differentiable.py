@@ -77,13 +77,7 @@ def flat_at_infinity(outputs: Sequence[Variable], data: Mapping[Variable, Any]) 
 
 def exact_complement(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
     """The forms of log(1 - p) that PyTensor leaves to become -inf once p rounds to one."""
-    name, found = op_name(node), None
-    if name == "Log1mexp":
-        found = _log_survival(inputs[0])
-    elif name == "Log1p" and len(factors := _made_by(inputs[0], "Mul")) == 2:
-        negated = np.all(getattr(factors[0], "data", 0) == -1)
-        if negated and (logit := _made_by(factors[1], "Sigmoid")):
-            found = -pt.softplus(*logit)
+    found = _log_survival(inputs[0]) if op_name(node) == "Log1mexp" else None
     return [found] if found is not None and node.outputs[0].type.is_super(found.type) else None
 
 

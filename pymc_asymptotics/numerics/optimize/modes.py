@@ -192,7 +192,11 @@ def _basin(search: Search) -> float:
 
 def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
     """Whether it is an isolated maximum, with lower ground on the way to the best."""
-    path = found.x + np.outer(np.linspace(0, 1, 7)[1:-1], best.x - found.x)
+    shares = np.linspace(0, 1, 7)[1:-1, None]
+    path = found.x + shares * (best.x - found.x)
+    # A boundary is infinitely far off, so the way from it is straight on the natural scale.
+    path = np.where(found.boundary, best.x - found.boundary * np.log(shares), path)
+    path = np.where(best.boundary, found.x - best.boundary * np.log1p(-shares), path)
     if not (found.isolated and found.value - objective.values(path).min() > VISIBLE):
         return False
     if not found.regular:
