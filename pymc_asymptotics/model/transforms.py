@@ -177,7 +177,7 @@ def _cutpoints(structure: Structure, name: str) -> Outward | None:
     snapshot = structure.snapshot
     for child in structure.children(name) if len(snapshot.shapes[name]) == 1 else ():
         y = snapshot.observations.get(child, np.zeros(1))
-        if snapshot.is_discrete(child) and y.size and 0 < y.min() < snapshot.size(name):
+        if y.size and 0 < y.min() < snapshot.size(name) and snapshot.is_discrete(child):
             return Outward(int(y.min()))
     return None
 

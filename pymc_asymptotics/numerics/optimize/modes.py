@@ -1,7 +1,7 @@
 """The one search for a function's local maxima."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
@@ -32,6 +32,7 @@ from pymc_asymptotics.numerics.sampling.proposal import Normal
 MATERIAL = 0.02  # the share of the mass from which a mode counts
 SECONDS = 0.05  # estimated work that any search may take; a costly fit's takes two Hessians' time
 STARTS, FEWEST_ASCENTS, MOST_MODES = 48, 8, 8
+WIDEST = 2.0  # in prior sds, the width that counts towards a mass
 COLLAPSED = 5.0  # the factor by which a coordinate is narrower on a near spike
 RETRIES, SCATTERED = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500)), Style(0.7, 3.0, 300)
 
@@ -55,17 +56,26 @@ class Search:
 
 @dataclass(frozen=True)
 class Modes:
-    """The distinct `optima` in the order found, and whether others were `searched` for."""
+    """The distinct `optima` in the order found, and whether others were `searched` for.
+
+    `width` is the prior's. Without it, a far and almost flat maximum would hold all the mass.
+    """
 
     optima: tuple[Optimum, ...]
+    width: Callable[[], np.ndarray]
     searched: bool = False
     guided: bool = False
 
     @cached_property
     def shares(self) -> np.ndarray:
         """Of the mass, by Laplace's method; an irregular optimum is as wide as the widest."""
-        values = np.array([each.value for each in self.optima])
-        volumes = [np.linalg.slogdet(o.root)[1] if o.regular else -np.inf for o in self.optima]
+        if len(values := np.array([each.value for each in self.optima])) == 1:
+            return np.ones(1)
+        spreads = [np.linalg.svdvals(o.root / self.width()[:, None]) for o in self.optima]
+        volumes = [
+            np.log(np.minimum(spread, WIDEST)).sum() if each.regular else -np.inf
+            for each, spread in zip(self.optima, spreads, strict=True)
+        ]
         widest = np.nan_to_num(max(volumes), neginf=0)
         return softmax(np.nan_to_num(values + np.nan_to_num(volumes, neginf=widest)))
 
@@ -94,7 +104,7 @@ class Modes:
             not (each.regular and new.regular) and abs(each.value - new.value) < VISIBLE
             for each in self.optima
         )
-        return self if known else Modes((*self.optima, new), self.searched, self.guided)
+        return self if known else replace(self, optima=(*self.optima, new))
 
     def near(self, x: np.ndarray, sds: float) -> bool:
         return any(o.regular and -(x - o.x) @ o.hessian @ (x - o.x) < sds**2 for o in self.optima)
@@ -111,11 +121,13 @@ def find_modes(
     """The maximum that `start` leads to, and any others. `near` is a Hessian from close by."""
     first = _first(objective, start, space, search, near)
     wanted = search.kinds.any() and search.starts != 1 and not first.failed
-    modes = Modes((first,), wanted or not search.kinds.any(), search.guided)
+    modes = Modes((first,), search.width, wanted or not search.kinds.any(), search.guided)
     for _ in range(3 * wanted):  # again around a better one, whose neighbours may be better still
         centre, modes = modes.best, _others(objective, modes, space, search)
         if modes.best is centre:
             break
+    if modes.best is not first and _is_inflection(objective, first):
+        return replace(modes, optima=modes.optima[1:])
     return modes
 
 
@@ -197,15 +209,21 @@ def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
     # A boundary is infinitely far off, so the way from it is straight on the natural scale.
     path = np.where(found.boundary, best.x - found.boundary * np.log(shares), path)
     path = np.where(best.boundary, found.x - best.boundary * np.log1p(-shares), path)
-    if not (found.isolated and found.value - objective.values(path).min() > VISIBLE):
-        return False
+    dips = found.value - objective.values(path).min() > VISIBLE
+    return found.isolated and dips and not _is_inflection(objective, found)
+
+
+def _is_inflection(objective: Objective, found: Optimum) -> bool:
+    """On a curved ridge, Newton's method can take one for a very wide maximum."""
     if not found.regular:
-        return True
-    # On a curved ridge, Newton's method can take an inflection for a very wide maximum.
+        return False
     curvatures, vectors = np.linalg.eigh(-found.hessian / np.outer(found.scale, found.scale))
     ways = vectors / found.scale[:, None]
     across = ways[:, 1:] / np.sqrt(curvatures[1:])
-    return curvatures[0] > 1e-3 or past_inflection(objective, found.x, ways[:, :1], across) is None
+    return (
+        curvatures[0] < 0.02
+        and past_inflection(objective, found.x, ways[:, :1], across) is not None
+    )
 
 
 def _rough_ascents(

@@ -108,7 +108,8 @@ def _own_scale(x: np.ndarray, g: np.ndarray, a: np.ndarray, logarithmic: np.ndar
         return scale
     coupled = (np.abs(a[:, ~blank]) / scale[~blank]).max(1, initial=0)
     fallback = np.where(logarithmic, 1e-3, np.where(g, np.abs(g), 1 / np.maximum(np.abs(x), 1)))
-    return np.where(blank, np.where(coupled > 0, coupled, fallback), scale)
+    felt = coupled * np.maximum(np.abs(x), 1) > 1e-12  # less is the rounding of a difference
+    return np.where(blank, np.where(felt, coupled, fallback), scale)
 
 
 def ascend(

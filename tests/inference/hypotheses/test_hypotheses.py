@@ -146,9 +146,9 @@ def test_degrees_of_freedom_count_identified_dimensions():
         pm.Normal("y", mean, pm.HalfNormal("s"), observed=y)
         model = pma.wrap()
     result, f = pma.hypothesis("a = 0", model), stats.f_oneway(*y.reshape(3, 20)).statistic
-    assert [test.df for test in result.tests.values()] == [2, 2]
+    assert [test.df for test in result.tests.values()] == [2, 2, 2]
     assert result.tests["lr"].statistic == approx(60 * np.log1p(2 * f / 57))
-    assert "not estimable" in result.table.loc["wald", "reason"]
+    assert result.tests["wald"].statistic == approx(60 * 2 * f / 57)
     with pytest.raises(pma.HypothesisError, match="no identified dimension"):
         pma.lr_test("a[0] = 0", model)
 
