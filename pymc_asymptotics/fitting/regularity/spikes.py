@@ -82,9 +82,9 @@ def _on_extremes(
 def _through_nearest(problem: Problem, x: np.ndarray, way: np.ndarray) -> np.ndarray:
     """With the component that `way` shrinks moved through the observation that it fits best."""
     terms, signed = data_terms(problem), np.eye(len(x))[~problem.density.logarithmic]
-    if not len(signed):
+    gains = np.nan_to_num(terms.flat(x + 4 * way) - terms.flat(x), nan=-np.inf)
+    if not len(signed) or gains[row := gains.argmax()] < 1:
         return x
-    row = np.argmax(np.nan_to_num(terms.flat(x + 4 * way) - terms.flat(x), nan=-np.inf))
     slopes = terms.slopes((x + 4 * way,), signed)
     step = 0.1 * slopes[:, row] @ signed / np.abs(slopes[:, row] @ slopes).max()
     for depth in (4, 9, 14):  # the secant method, on a term that is ever more that component's

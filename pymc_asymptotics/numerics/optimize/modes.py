@@ -174,14 +174,20 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     if count:
         screen, share = search.subsample(20 * count * cost.gradient)
     ends = space.beside(best.x, _rough_ascents(screen, share, best, space, search, count, seconds))
-    values = objective.values(ends)
+    values, slopes = objective.gradients(ends)
     # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
     floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
+    if best.regular and 20 * (cost.hessian + cost.call) > seconds:
+        # Those that have levelled off too low to matter would be polished only to be listed.
+        level = np.linalg.norm(slopes @ best.root, axis=1) < 1
+        values = np.where(level & (values < best.value + 1.5 * np.log(MATERIAL)), -np.inf, values)
     attempts = afford(seconds, 5 * (cost.hessian + cost.call), 2, 2 * MOST_MODES)
     seen = np.where(best.root.any(1) & ~space.logarithmic, best.scale, 0)
     for index in np.argsort(-values)[: (values > floor).sum()]:
         higher = values[index] > modes.best.value + VISIBLE
         if not higher and (attempts <= 0 or modes.near(ends[index], _basin(search) / share**0.5)):
+            continue
+        if not (higher or _is_cut_off(objective, ends[index], best)):
             continue
         attempts -= 1
         top = ascend(objective, ends[index], space.logarithmic, Style(iterations=30))
@@ -200,6 +206,12 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
 def _basin(search: Search) -> float:
     """The sds within which ascents return to a maximum. Curvature says little of steps or waves."""
     return 0.3 if search.kinds.max() == OSCILLATING else 1.5 + 0.5 * np.sqrt(len(search.kinds))
+
+
+def _is_cut_off(objective: Objective, x: np.ndarray, best: Optimum) -> bool:
+    """Whether the straight way to the best goes down anywhere. If not, `x` is on its slope."""
+    path = objective.values(x + np.outer(np.linspace(0, 1, 8), best.x - x))
+    return not best.regular or bool(np.any(np.maximum.accumulate(path) - path > VISIBLE))
 
 
 def _stands_out(objective: Objective, found: Optimum, best: Optimum) -> bool:
