@@ -14,7 +14,8 @@ from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.starts import mode_seeds
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
-from pymc_asymptotics.numerics.optimize.modes import SECONDS, Modes, Search, find_modes
+from pymc_asymptotics.numerics.optimize.modes import SECONDS, Modes, find_modes
+from pymc_asymptotics.numerics.optimize.screening import Search
 from pymc_asymptotics.numerics.optimize.starts import OSCILLATING
 from pymc_asymptotics.objectives.constrained.restricted import Restriction
 

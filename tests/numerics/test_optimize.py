@@ -7,8 +7,9 @@ from closed_forms import Formula, LogGamma, plain_space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
 from pymc_asymptotics.numerics.optimize.classify import maximise
 from pymc_asymptotics.numerics.optimize.flat import flat_by_rank, flat_off_boundary
-from pymc_asymptotics.numerics.optimize.modes import Search, find_modes
+from pymc_asymptotics.numerics.optimize.modes import find_modes
 from pymc_asymptotics.numerics.optimize.newton import ascend
+from pymc_asymptotics.numerics.optimize.screening import Search
 from pymc_asymptotics.numerics.optimize.starts import NONLINEAR
 
 

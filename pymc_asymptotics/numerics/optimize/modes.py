@@ -9,10 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.numerics.budget import afford
-from pymc_asymptotics.numerics.differences import widths
-from pymc_asymptotics.numerics.objective import Objective, Slice, Space
-from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
-from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, maximise
+from pymc_asymptotics.numerics.objective import Objective, Space
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
 from pymc_asymptotics.numerics.optimize.newton import Style, ascend
 from pymc_asymptotics.numerics.optimize.scans import (
     NEGLIGIBLE,
@@ -20,38 +18,15 @@ from pymc_asymptotics.numerics.optimize.scans import (
     past_inflection,
     rounding_noise,
 )
-from pymc_asymptotics.numerics.optimize.starts import (
-    NONLINEAR,
-    OSCILLATING,
-    SCALE,
-    scanned,
-    scattered,
-)
-from pymc_asymptotics.numerics.sampling.proposal import Normal
+from pymc_asymptotics.numerics.optimize.screening import Search, basin, rough_ascents
+from pymc_asymptotics.numerics.optimize.starts import NONLINEAR, scattered
 
 MATERIAL = 0.02  # the share of the mass from which a mode counts
 SECONDS = 0.05  # estimated work that any search may take; a costly fit's takes two Hessians' time
-STARTS, FEWEST_ASCENTS, MOST_MODES = 48, 8, 8
+STARTS, MOST_MODES = 48, 8
 WIDEST = 2.0  # in prior sds, the width that counts towards a mass
 COLLAPSED = 5.0  # the factor by which a coordinate is narrower on a near spike
 RETRIES, SCATTERED = (Style(0.0, 1.0, 500), Style(1.0, 1.0, 500)), Style(0.7, 3.0, 300)
-
-
-@dataclass(frozen=True)
-class Search:
-    """Where to look. What takes time to make is a function, since most searches never need it.
-
-    `kinds` says what each coordinate may hide, and `width` is the prior's. `seeds(x, root, count)`
-    are starts around a maximum. `subsample(seconds)` is the objective on enough of the data to
-    cut a job that long down to size, and its share of them. A `guided` search keeps the first.
-    """
-
-    kinds: np.ndarray
-    width: Callable[[], np.ndarray]
-    seeds: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
-    subsample: Callable[[float], tuple[Objective, float]]
-    starts: int | None = None
-    guided: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,7 +148,7 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     count = search.starts - 1 if search.starts else STARTS * (search.kinds.max() >= NONLINEAR)
     if count:
         screen, share = search.subsample(20 * count * cost.gradient)
-    ends = space.beside(best.x, _rough_ascents(screen, share, best, space, search, count, seconds))
+    ends = space.beside(best.x, rough_ascents(screen, share, best, space, search, count, seconds))
     values, slopes = objective.gradients(ends)
     # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
     floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
@@ -185,7 +160,7 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     seen = np.where(best.root.any(1) & ~space.logarithmic, best.scale, 0)
     for index in np.argsort(-values)[: (values > floor).sum()]:
         higher = values[index] > modes.best.value + VISIBLE
-        if not higher and (attempts <= 0 or modes.near(ends[index], _basin(search) / share**0.5)):
+        if not higher and (attempts <= 0 or modes.near(ends[index], basin(search) / share**0.5)):
             continue
         if not (higher or _is_cut_off(objective, ends[index], best)):
             continue
@@ -201,11 +176,6 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
         if credible and ((higher and not found.failed) or _stands_out(objective, found, best)):
             modes = modes.including(found)
     return modes
-
-
-def _basin(search: Search) -> float:
-    """The sds within which ascents return to a maximum. Curvature says little of steps or waves."""
-    return 0.3 if search.kinds.max() == OSCILLATING else 1.5 + 0.5 * np.sqrt(len(search.kinds))
 
 
 def _is_cut_off(objective: Objective, x: np.ndarray, best: Optimum) -> bool:
@@ -236,69 +206,3 @@ def _is_inflection(objective: Objective, found: Optimum) -> bool:
         curvatures[0] < 0.02
         and past_inflection(objective, found.x, ways[:, :1], across) is not None
     )
-
-
-def _rough_ascents(
-    objective: Objective,
-    share: float,
-    best: Optimum,
-    space: Space,
-    search: Search,
-    count: int,
-    seconds: float,
-) -> np.ndarray:
-    """Where ascents end that do not lead back to `best`. They all go in one batch."""
-    cost, kinds, size = objective.cost, search.kinds, objective.size
-    x = best.x if best.regular else interior(best, space)
-    scales = np.flatnonzero(space.logarithmic & (kinds >= SCALE))
-    width = search.width() if count or len(scales) < np.count_nonzero(kinds) else np.ones(size)
-    starts = scanned(objective, x, space, kinds, width, seconds / 5)[:6]
-    each = 20 * cost.gradient + 2e-7 * size**2
-    scales = scales[: afford(seconds - 15 * cost.call, 2 * each, 0, 4 * (not count) or 2)]
-    if not (count or len(starts) or len(scales)):
-        return starts
-    root = (
-        best.root / np.sqrt(share)
-        if best.regular
-        else np.diag(np.minimum(widths(objective.values, x, 0.5), search.width()))
-    )
-
-    def ascents(
-        frame: Normal, z: np.ndarray, steps: int, held: np.ndarray | None = None
-    ) -> np.ndarray:
-        def gradients(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, g = Slice(objective, frame.mean, root).gradients(z)
-            return values, g if held is None else g - np.vecdot(g, held[rows])[:, None] * held[rows]
-
-        return ascend_together(
-            gradients, z, steps, 10.0, 1e-2, returning if frame is home and held is None else None
-        )[0]
-
-    def returning(z: np.ndarray, g: np.ndarray) -> np.ndarray:
-        distance = np.linalg.norm(z, axis=1)
-        straight = np.linalg.norm(z + g, axis=1) < 0.3 * distance
-        return (
-            (distance < _basin(search)) | (straight & (kinds.max() < OSCILLATING))
-        ) & best.regular
-
-    home = Normal(x, root)
-    if share < 1 and best.regular:  # the subsample's own maximum is a few of its sds away
-        home = Normal(home.place(ascents(Normal(x, root), np.zeros((1, size)), 10)[0]), root)
-    z, whitened = home.whiten(starts), Slice(objective, home.mean, root)
-    if len(scales):  # a scale is held far below and far above its value, while the rest adjust
-        ways, offsets = np.tile(root[scales], (2, 1)), np.repeat([-5, 2], len(scales))
-        held = ways / np.linalg.norm(ways, axis=1, keepdims=True)
-        moved = home.mean + np.eye(size)[np.tile(scales, 2)] * offsets[:, None]
-        z = np.vstack([z, ascents(home, home.whiten(moved), 8, held)])
-    if count:
-        seeds = home.whiten(search.seeds(x, root, count))
-        seeds = seeds[~returning(seeds / 2, np.inf * seeds)]
-        afforded = count if search.starts else afford(seconds, each, FEWEST_ASCENTS, count)
-        # A start from which the way home is not all uphill probably belongs to another maximum.
-        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], rest := seeds[afforded:]))
-        dips = (np.diff(path, axis=0) < 0).any(0)
-        z = np.vstack(
-            [z, seeds[:afforded], rest[dips][np.argsort(-path[0, dips])][: afforded // 2]]
-        )
-    z = ascents(home, z, afford(seconds, cost.call, 20, 40))
-    return home.place(z[~returning(z, whitened.gradients(z)[1])])
