@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.fitting.problem import NotIntegrableError, Problem
-from pymc_asymptotics.graph.compat import op_name
 from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.rebuild import rebuild
 from pymc_asymptotics.model.snapshot import typed_like
+from pymc_asymptotics.numerics.budget import afford
+
+DRAWS = 30, 1000  # for a prediction: the fewest, and the most while memory allows
+ELEMENTS = 2e7  # drawn at once; a symbolic family draws its observed rows too
 
 
 def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
@@ -34,14 +36,6 @@ def omitted_sampler(problem: Problem) -> Callable[..., list[np.ndarray]]:
     return draw
 
 
-def _draws(problem: Problem) -> int:
-    """Fewer if any is drawn by rejection, which takes a loop of its own for each draw."""
-    wholes = map(problem.snapshot.unmasked, problem.density.omitted)
-    ops = (v.owner.op for v in ancestors(wholes) if v.owner)
-    inner = (v for op in ops for v in ancestors(getattr(op, "inner_outputs", ())))
-    return 100 if any(v.owner and op_name(v.owner) == "Scan" for v in inner) else 1000
-
-
 def predicted_moments(problem: Problem, x: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The mean and variance, at the parameters `x`, of what has been left out."""
     density = problem.density
@@ -51,8 +45,9 @@ def predicted_moments(problem: Problem, x: np.ndarray) -> dict[str, tuple[np.nda
     names = {*density.omitted, *(name.removesuffix("_unobserved") for name in density.omitted)}
     graphs = {name: graph for name, graph in density.quantities.items() if name in names}
     sampler, rng = omitted_sampler(problem), np.random.default_rng(0)
+    count = afford(ELEMENTS, sum(map(problem.snapshot.size, problem.snapshot.rvs)), *DRAWS)
     try:
-        drawn = sampler(np.tile(x, (_draws(problem), 1)), latents, rng)
+        drawn = sampler(np.tile(x, (count, 1)), latents, rng)
     except NotIntegrableError:  # the fit needs no draws, so only the predictions are lost
         return dict.fromkeys(graphs, (np.array(np.nan), np.array(np.nan)))
     values = problem.joint_outputs(graphs, density.omitted)(*drawn, x, *latents)

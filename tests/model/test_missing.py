@@ -97,3 +97,11 @@ def test_a_missing_normal_whose_scale_is_latent():
             pm.Normal("y", 0, pt.exp(u[rows]), observed=data)
             found.append(pma.find_mle(pma.wrap(integration="laplace")).logp)
     assert found[0] == pytest.approx(found[1], abs=1e-6)
+
+
+def test_a_missing_truncated_count_is_predicted_by_its_own_mean():
+    y = np.ma.masked_array(1 + np.random.default_rng(0).poisson(0.6, 2000), np.arange(2000) < 5)
+    with pm.Model():
+        pm.Truncated("y", pm.Poisson.dist(pm.HalfNormal("rate")), lower=1, observed=y)
+        fit = pma.find_mle()
+    assert fit.estimate["y_unobserved"].values == pytest.approx(y.mean(), abs=0.1)

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
 from scipy import sparse
 
 from pymc_asymptotics.graph.compat import has_custom_generator
 from pymc_asymptotics.graph.evaluate.elementwise import kind_of
-from pymc_asymptotics.graph.evaluate.tape import Step, Tape, Value, widen
+from pymc_asymptotics.graph.evaluate.tape import DynamicShapeError, Step, Tape, Value, widen
 from pymc_asymptotics.numerics.linalg.dense import solve_triangular
 
 
@@ -89,3 +92,41 @@ def lower_draw(
             shape = kernel(*map(example, inputs))[1].shape
     step = Step("draw", kernel, tuple(inputs), nanoseconds=30 * float(np.prod(shape)))
     return tape.record(step, object(), [((), "O"), (shape, kind_of(op.dtype))])
+
+
+def is_drawn_by_rejection(op: Any) -> bool:
+    """A truncated variable with no quantile function, whose loop PyMC gives 10,000 rows."""
+    base = getattr(op, "base_rv_op", None)
+    if not isinstance(base, RandomVariable) or any(base.ndims_params):
+        return False
+    return any(v.owner and isinstance(v.owner.op, Scan) for v in ancestors(op.inner_outputs))
+
+
+def lower_rejection(tape: Tape, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Only what was rejected is drawn again, for the whole batch at once."""
+    op: Any = node.op
+    draw, kind = op.base_rv_op.rng_fn, kind_of(op.base_rv_op.dtype)
+    ndims = [variable.type.ndim for variable in node.inputs[2:]]
+
+    def kernel(generators: Any, size: np.ndarray, *arguments: np.ndarray) -> Any:
+        generators, own = np.asarray(generators), tuple(map(int, size))
+        aligned = [
+            np.expand_dims(x, tuple(range(-len(own), -ndim)))
+            for x, ndim in zip(arguments, ndims, strict=True)
+        ]
+        shape = np.broadcast_shapes(generators.shape + own, *(x.shape for x in aligned))
+        *parameters, lower, upper = (np.broadcast_to(x, shape).ravel() for x in aligned)
+        y, todo = np.zeros(len(lower), op.base_rv_op.dtype), np.arange(len(lower))
+        for _ in range(op.max_n_steps):
+            y[todo] = draw(generators.flat[0], *(x[todo] for x in parameters), (len(todo),))
+            if not len(todo := todo[(y[todo] < lower[todo]) | (y[todo] > upper[todo])]):
+                break
+        # So far out in a tail, nearly all of a count's mass is on the limit.
+        y[todo] = np.nan if kind == "f" else np.clip(y[todo], lower[todo], upper[todo])
+        return widen(y.reshape(shape)), generators
+
+    if tape.static and not inputs[1].constant:
+        raise DynamicShapeError
+    shape = tuple(map(int, inputs[1].data)) if tape.static else ()
+    step = Step("draw", kernel, tuple(inputs), nanoseconds=100 * float(np.prod(shape)))
+    return tape.record(step, object(), [(shape, kind), ((), "O")])

@@ -16,7 +16,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_asymptotics.graph.evaluate.draws import lower_draw
+from pymc_asymptotics.graph.evaluate.draws import is_drawn_by_rejection, lower_draw, lower_rejection
 from pymc_asymptotics.graph.evaluate.elementwise import apply, lower_elementwise
 from pymc_asymptotics.graph.evaluate.foreign import NONE, lower_foreign
 from pymc_asymptotics.graph.evaluate.rules import rule_for
@@ -74,6 +74,8 @@ class Tracer:
         op, tape = node.op, self.tape
         if isinstance(op, Elemwise | ScalarOp):
             return lower_elementwise(tape, getattr(op, "scalar_op", op), node, inputs)
+        if is_drawn_by_rejection(op):
+            return lower_rejection(tape, node, inputs)
         if isinstance(op, OpFromGraph):
             # Its own `perform` would start a compiler.
             return self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
