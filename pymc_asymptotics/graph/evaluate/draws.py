@@ -117,10 +117,11 @@ def lower_rejection(tape: Tape, node: Apply, inputs: Sequence[Value]) -> Sequenc
         shape = np.broadcast_shapes(generators.shape + own, *(x.shape for x in aligned))
         *parameters, lower, upper = (np.broadcast_to(x, shape).ravel() for x in aligned)
         y, todo = np.zeros(len(lower), op.base_rv_op.dtype), np.arange(len(lower))
-        for _ in range(op.max_n_steps):
+        barren = 0  # rounds since a draw was accepted; in a large batch, a few prove as much
+        while len(todo) and barren < max(100, op.max_n_steps / len(todo)):
             y[todo] = draw(generators.flat[0], *(x[todo] for x in parameters), (len(todo),))
-            if not len(todo := todo[(y[todo] < lower[todo]) | (y[todo] > upper[todo])]):
-                break
+            rejected = (y[todo] < lower[todo]) | (y[todo] > upper[todo])
+            todo, barren = todo[rejected], barren + 1 if rejected.all() else 0
         # So far out in a tail, nearly all of a count's mass is on the limit.
         y[todo] = np.nan if kind == "f" else np.clip(y[todo], lower[todo], upper[todo])
         return widen(y.reshape(shape)), generators

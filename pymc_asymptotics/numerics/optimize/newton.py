@@ -12,6 +12,7 @@ LOG_STEP = 4.0  # the longest step in a logarithmic coordinate; more overshoots 
 LOG_RANGE = 150.0  # a logarithmic coordinate that goes this far is not coming back
 TOLERANCE = 1e-11  # on the squared Newton decrement
 CLOSE = 1e-7
+CRAWL = 10  # steps between tries at extrapolating a slow ascent
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ def ascend(
     scale = steepest = np.zeros(len(x))
     radius, decrement, stagnant = style.first_radius, np.inf, 0
     converged = forked = close = False
-    for _ in range(style.iterations * (1 + thrifty)):
+    earlier = x
+    for iteration in range(style.iterations * (1 + thrifty)):
         if not (np.isfinite(g).all() and np.isfinite(a).all()):
             break
         own = _own_scale(x, g, a, logarithmic)
@@ -159,6 +161,13 @@ def ascend(
                 break
             a, fresh = -objective.hessian(x, -a), True
             continue
+        if iteration % CRAWL == 0:
+            leap = (
+                _extrapolated(objective, earlier, *moved[:2], logarithmic)
+                if iteration > CRAWL
+                else None
+            )
+            earlier, moved = moved[0], leap or moved
         step, (new_value, new_g) = moved[0] - x, moved[1:]
         if new_value - value > 1e-3:
             anchor = x
@@ -178,6 +187,28 @@ def ascend(
     if not fresh:
         a = -objective.hessian(x, -a)
     return Ascent(x, float(value), g, -a, converged, decrement, steepest, x - anchor, forked)
+
+
+def _extrapolated(
+    objective: Objective,
+    earlier: np.ndarray,
+    x: np.ndarray,
+    value: np.ndarray,
+    logarithmic: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """A higher point further along a ridge on which parameters grow in proportion.
+
+    A saturation curve that fits a line has one. It is curved when only some of them are on a log
+    scale, and Newton's steps along it are then short.
+    """
+    ratio = np.where(logarithmic | (x * earlier <= 0), 1, x / np.where(earlier, earlier, 1))
+    times = np.array([[0.5], [1], [2], [4], [8], [16], [32]])
+    points = np.where(np.abs(ratio) > 1, x * ratio**times, x + times * (x - earlier))
+    points = points[np.abs(points - x)[:, logarithmic].max(1, initial=0) < LOG_STEP]
+    if not logarithmic.any() or not len(points):
+        return None
+    new_value, new_g = objective.gradients(best := points[objective.values(points).argmax()])
+    return (best, new_value, new_g) if new_value > value and np.isfinite(new_g).all() else None
 
 
 def _advance(
