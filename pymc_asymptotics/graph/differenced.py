@@ -116,7 +116,7 @@ def with_differences(
 
     def rewrite(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if function := SPECIAL_FUNCTIONS.get(op_name(node)):
-            results = [Elemwise(function())(*inputs)]
+            results = [Elemwise(function(scalar.upgrade_to_float))(*inputs)]
         elif op_name(node) == "I0e":  # von Mises; PyMC's own Op has only one derivative
             results = [pt.ive(0, *inputs)]
         elif boxes.isdisjoint(node.outputs):

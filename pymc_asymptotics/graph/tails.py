@@ -123,7 +123,7 @@ def _joined(p: Variable, read: Callable[[Variable], Interval | None]) -> Interva
         if found := read(piece):
             ends.append((found.lower, found.upper))
         elif (value := _filling(piece)) in (0, 1):
-            ends.append((None, pt.full_like(piece, support[int(value)], "float64")))
+            ends.append((None, pt.zeros_like(piece, "float64") + np.float64(support[int(value)])))
         else:
             return None
 
