@@ -34,6 +34,8 @@ class _DifferencedInShapes:
     They are written with the function itself, so they have derivatives of every order.
     """
 
+    output_types_preference = staticmethod(scalar.upgrade_to_float)
+
     def pullback(self: Any, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         found = []
         for i, shape in enumerate(inputs[:-1]):
@@ -116,7 +118,7 @@ def with_differences(
 
     def rewrite(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if function := SPECIAL_FUNCTIONS.get(op_name(node)):
-            results = [Elemwise(function(scalar.upgrade_to_float))(*inputs)]
+            results = [Elemwise(function())(*inputs)]
         elif op_name(node) == "I0e":  # von Mises; PyMC's own Op has only one derivative
             results = [pt.ive(0, *inputs)]
         elif boxes.isdisjoint(node.outputs):

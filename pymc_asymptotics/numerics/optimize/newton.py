@@ -132,7 +132,7 @@ def ascend(
     scale = steepest = np.zeros(len(x))
     radius, decrement, stagnant = style.first_radius, np.inf, 0
     converged = forked = close = False
-    earlier = x
+    earlier, expected = x, np.inf  # the point and the decrement at the last such try
     for iteration in range(style.iterations * (1 + thrifty)):
         if not (np.isfinite(g).all() and np.isfinite(a).all()):
             break
@@ -162,12 +162,10 @@ def ascend(
             a, fresh = -objective.hessian(x, -a), True
             continue
         if iteration % CRAWL == 0:
-            leap = (
-                _extrapolated(objective, earlier, *moved[:2], logarithmic)
-                if iteration > CRAWL
-                else None
-            )
-            earlier, moved = moved[0], leap or moved
+            reached = moved[0]
+            if iteration > CRAWL and decrement > 0.1 * expected:
+                moved = _extrapolated(objective, earlier, *moved[:2], logarithmic) or moved
+            earlier, expected = reached, decrement
         step, (new_value, new_g) = moved[0] - x, moved[1:]
         if new_value - value > 1e-3:
             anchor = x
