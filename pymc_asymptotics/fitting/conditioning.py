@@ -4,8 +4,6 @@ A Hessian has the square of its design's condition number, and so loses what lea
 keeps. The basis here comes from the singular values of the scores, which have the design's own.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from pymc_asymptotics.fitting.covariance.units import data_terms
@@ -50,8 +48,8 @@ def conditioned(problem: Problem) -> Problem:
     own = np.abs(vectors[weak]).max(0) > 1e-3
     _, values, vectors = np.linalg.svd((scores / norms)[:, own], full_matrices=False)
     basis = vectors.T / np.where(values > COLLINEAR, values, 1) / scale[own, None]
-    better = Problem.of(density.in_basis(signed[own], basis), problem.target)
-    return replace(better, initvals=problem.initvals, integration=problem.integration)
+    choices = {"initvals": problem.initvals, "integration": problem.integration}
+    return Problem.of(density.in_basis(signed[own], basis), problem.target, **choices)
 
 
 def _scores(problem: Problem, directions: np.ndarray) -> np.ndarray:

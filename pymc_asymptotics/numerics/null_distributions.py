@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 NEGLIGIBLE = 1e-6  # a statistic below this is the point mass at zero
 PROJECTIONS = 20_000
@@ -50,6 +50,30 @@ class ChiBarSquare:
             f"chi-bar-square: a {shares} mixture of chi-squares with {', '.join(others)} and "
             f"{last} degrees of freedom"
         )
+
+
+@dataclass(frozen=True)
+class ScaledF:
+    """The statistic times `scale` over `df` has an F distribution; `source` says by whose rule."""
+
+    df: int
+    df_denominator: float
+    scale: float = 1.0
+    source: str = ""
+
+    @property
+    def mean(self) -> float:
+        below = self.df_denominator
+        return self.df / self.scale / (1 - 2 / below) if below > 2 else np.inf
+
+    def sf(self, statistic: float) -> float:
+        below = min(self.df_denominator, 1e12)
+        return float(fdtrc(self.df, below, statistic * self.scale / self.df))
+
+    def __str__(self) -> str:
+        below = f"{round(self.df_denominator, 1):,.10g}"
+        law = f"t with {below}" if self.df == 1 else f"F with {self.df} and {below}"
+        return f"{law} degrees of freedom" + f", {self.source}" * bool(self.source)
 
 
 def project(estimate: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:

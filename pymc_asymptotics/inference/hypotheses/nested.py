@@ -9,12 +9,12 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.integration import comparable
+from pymc_asymptotics.fitting.refit import Refit
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.search import Solution, restarted
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, simulated
 from pymc_asymptotics.inference.hypotheses.calibration.refits import (
-    Refit,
     ratios,
     searched,
     unrestricted_refit,

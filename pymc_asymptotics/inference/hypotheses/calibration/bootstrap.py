@@ -12,8 +12,9 @@ from pymc_asymptotics.errors import AsymptoticsError, ModelError, OptionError, s
 from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.delta import limit_at
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.refit import Data
 from pymc_asymptotics.fitting.replicate import run_batches
-from pymc_asymptotics.inference.hypotheses.calibration.refits import Data, ratios, refits
+from pymc_asymptotics.inference.hypotheses.calibration.refits import ratios, refits
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions, compute
 from pymc_asymptotics.numerics.optimize.classify import maximise
