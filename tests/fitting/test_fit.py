@@ -103,18 +103,18 @@ class TestRegular:
 class TestCovariance:
     def test_sandwich(self, poisson):
         reference = sm.Poisson(COUNTS, X).fit(cov_type="HC0", disp=0)
-        assert_matches(pma.find_mle(poisson, covariance="sandwich"), reference)
+        assert_matches(pma.find_mle(poisson, covariance="HC0"), reference)
 
     def test_clusters(self, poisson):
         groups = np.arange(N) % 40
         options = {"groups": groups, "use_correction": False}
         reference = sm.Poisson(COUNTS, X).fit(cov_type="cluster", cov_kwds=options, disp=0)
         labels = [f"site {group}" for group in groups]
-        assert_matches(pma.find_mle(poisson, covariance="sandwich", clusters=labels), reference)
+        assert_matches(pma.find_mle(poisson, covariance="HC0", clusters=labels), reference)
 
     def test_few_clusters(self, poisson):
         with pytest.warns(pma.AsymptoticsWarning, match="only 10 independent units"):
-            pma.find_mle(poisson, covariance="sandwich", clusters=np.arange(N) % 10)
+            pma.find_mle(poisson, covariance="HC0", clusters=np.arange(N) % 10)
         with pytest.raises(pma.ModelError, match="gives 3 for 3"):
             pma.find_mle(poisson, covariance="sandwich", clusters=np.arange(N) % 3)
 

@@ -109,7 +109,7 @@ def test_sandwich_sums_scores_over_groups_or_clusters():
 
     scores = plain.covariance.values @ jacobian(by_group, parameters(plain))
     for clusters, units in (None, scores), (group // 2, scores.reshape(4, 40, 2).sum(-1)):
-        fit = pma.find_mle(wrapped, covariance="sandwich", clusters=clusters)
+        fit = pma.find_mle(wrapped, covariance="HC0", clusters=clusters)
         np.testing.assert_allclose(fit.covariance, units @ units.T, rtol=1e-4, atol=1e-8)
     with pytest.raises(pma.AsymptoticsError, match="in one cluster"):
         pma.find_mle(wrapped, covariance="sandwich", clusters=np.arange(240) // 2)

@@ -19,7 +19,7 @@ EXIT = ENTRY + RNG.exponential(1, 80)
 
 
 def sandwich(model, name, **kwargs):
-    return pma.find_mle(model, covariance="sandwich", **kwargs).se[name].item()
+    return pma.find_mle(model, covariance="HC0", **kwargs).se[name].item()
 
 
 def delayed(correction, entry=ENTRY):

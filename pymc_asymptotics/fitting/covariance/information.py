@@ -12,7 +12,7 @@ from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.model import families
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.differences import along
-from pymc_asymptotics.numerics.linalg.low_rank import Weighted, spanned_squares, summed_squares
+from pymc_asymptotics.numerics.linalg.low_rank import Weighted, spanned_roots, spanned_squares, summed_squares
 from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.objectives.outputs import Outputs
 
@@ -122,12 +122,12 @@ def _term(problem: Problem, name: str) -> Outputs:
 
 
 def _one_variable(
-    problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray
+    problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray, apart: bool = False
 ) -> np.ndarray | None:
     snapshot, size = problem.snapshot, basis.shape[1]
     closed_forms = {families.MULTINOMIAL: _multinomial, families.MV_NORMAL: _multivariate_normal}
     if size and (formula := closed_forms.get(snapshot.family(name))):
-        return formula(problem, name, x, basis)
+        return None if apart else formula(problem, name, x, basis)
     term, discrete = _term(problem, name), snapshot.is_discrete(name)
     if term.shapes[name] != (snapshot.size(name),):
         return None
@@ -148,7 +148,8 @@ def _one_variable(
             ):
                 break
 
-    for add_up in (spanned_squares, summed_squares)[size <= MANY_PARAMETERS :]:
+    together = (spanned_squares, summed_squares)[size <= MANY_PARAMETERS :]
+    for add_up in (spanned_roots,) if apart else together:
         for rule in [_counting(draws)] if discrete else _continuous_rules(problem, name, x, draws):
             mass = np.zeros(draws.shape[1])
             information = add_up(scores, weigh(rule, mass), basis.T)
@@ -156,6 +157,19 @@ def _one_variable(
             if complete and information is not None and np.isfinite(information).all():
                 return information
     return None
+
+
+def information_roots(problem: Problem, x: np.ndarray, basis: np.ndarray) -> list[np.ndarray] | None:
+    """`spanned_roots` of each observed variable; None unless they all allow it."""
+    if problem.density.latents or problem.simulator.obstacle:
+        return None
+    draws, roots = problem.simulator(x, np.random.default_rng(0), 64), []
+    for name, own in zip(problem.snapshot.observed, draws, strict=True):
+        with np.errstate(all="ignore"):
+            if (root := _one_variable(problem, name, x, basis, own, apart=True)) is None:
+                return None
+        roots.append(root)
+    return roots
 
 
 def _counting(draws: np.ndarray) -> Iterator[Nodes]:

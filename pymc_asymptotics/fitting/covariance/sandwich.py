@@ -1,139 +1,103 @@
-"""Scores of the independent units of a likelihood."""
+"""The sandwich covariance (White, 1982), plain or corrected for each unit's leverage."""
 
 from typing import Any
 
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
-from pymc_asymptotics.errors import ModelError, OptionError, warn
-from pymc_asymptotics.fitting.covariance.units import (
-    blocks_of,
-    cluster_numbers,
-    data_terms,
-    joined,
-    rows_of,
-    weights_of,
-)
+from pymc_asymptotics.errors import ModelError, warn
+from pymc_asymptotics.fitting.covariance.scores import Units, unplaced_potential
+from pymc_asymptotics.fitting.covariance.shares import information_shares
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.model.weights import are_counts
-from pymc_asymptotics.numerics.differences import along
-from pymc_asymptotics.numerics.linalg.segments import Summer
-from pymc_asymptotics.objectives.marginal.conditional import Mode
-from pymc_asymptotics.objectives.outputs import Outputs
+from pymc_asymptotics.numerics.leverage import Leverage
+from pymc_asymptotics.numerics.null_distributions import ScaledF
 
+SANDWICHES = {"sandwich": 0.5, "HC0": 0.0, "HC3": 1.0}  # the power of 1 / (1 - leverage)
 FEW_UNITS = 30
-LARGEST_PULL = 2.0  # standard errors; at the estimate, one unit's score has an sd of at most 1/2
+MODEL_BASED = 0.01  # of a variance; a smaller part moves the standard error by under 0.5%
 
 
-def unit_scores(
-    problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
-) -> np.ndarray:
-    """`(direction, unit)`: S with S S' the sum of the squared slopes along `basis`."""
-    return counted_scores(problem, x, basis, clusters)[0]
-
-
-def counted_scores(
-    problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`unit_scores`, and how many equal units each column stands for."""
-    latents = bool(problem.density.latents)
-    terms = data_terms(problem, () if latents else tuple(problem.data))  # one trace for replicates
-    rows = rows_of(problem, terms)
-    units = rows if clusters is None else cluster_numbers(terms, rows, clusters)
-    counts = _counts(problem, terms) if clusters is None else np.ones(len(rows))
-    if latents:
-        blocks = blocks_of(problem, terms)
-        units = joined(rows, blocks) if clusters is None else units
-        scores = _with_latents(problem, terms, x, basis, blocks, units)
-        counts[np.isin(units, units[blocks >= 0])] = 1  # copies of a row share its latents
-    else:
-        scores = terms.slopes((*problem.data.values(), x), basis.T)
-    if (size := units.max(initial=-1) + 1) < len(units):
-        scores, of_term, counts = Summer(units, size)(scores), counts, np.zeros(size)
-        np.maximum.at(counts, units, of_term)
-    if (counts == 1).all():
-        return scores, counts
-    return scores[:, counts > 0] / np.sqrt(counts[counts > 0]), counts[counts > 0]
-
-
-def _counts(problem: Problem, terms: Outputs) -> np.ndarray:
-    """The observations that each term stands for. A sampling weight leaves a row as one."""
-    counts = {name: np.ones(shape) for name, shape in terms.shapes.items()}
-    for name, weights in weights_of(problem).items():
-        counts[name] *= weights if are_counts(weights) else weights != 0
-    return np.concatenate([each.ravel() for each in counts.values()])
-
-
-def _with_latents(
-    problem: Problem,
-    terms: Outputs,
-    x: np.ndarray,
-    basis: np.ndarray,
-    of_term: np.ndarray,
-    units: np.ndarray,
-) -> np.ndarray:
-    """Each term's score, where the first that reads a block of latents has the whole block's."""
-    marginal, shared = problem.marginal, of_term >= 0
-    blocks = marginal.conditional.blocks
-    used, first, inverse = np.unique(of_term[shared], return_index=True, return_inverse=True)
-    if (units[shared][first][inverse] != units[shared]).any():
-        raise OptionError(
-            "`clusters` must keep observations that share an element of "
-            f"{listing(map(repr, problem.density.latents))} in one cluster."
-        )
-
-    def block_values(mode: Mode) -> np.ndarray:
-        totals = blocks.totals(blocks.program(*mode.data, mode.theta, mode.u))
-        totals = totals - blocks.by_latent(np.log(mode.factor.diagonal))
-        return totals + marginal.integrator.log_ratios(mode)
-
-    scores = np.zeros((basis.shape[1], len(of_term)))
-    if not shared.all():
-        u = marginal.mode(x).u[0]
-        scores[:, ~shared] = terms.slopes((x, u), basis.T, np.zeros_like(u))[:, ~shared]
-    slopes = along(lambda points: marginal.of_modes(points, block_values), x, basis.T, 1e-3)
-    scores[:, np.flatnonzero(shared)[first]] = slopes[:, used]
-    return scores
-
-
-def unplaced_potential(problem: Problem, x: np.ndarray, basis: np.ndarray) -> str | None:
-    """Why a potential is no unit of its own, though it matches no rows; `basis` is in errors."""
-    if not (problem.density.potentials.likelihood and problem.snapshot.observed):
-        return None
-    terms = data_terms(problem)
-    rows = rows_of(problem, terms)
-    u = [problem.marginal.mode(x).u[0]] if problem.density.latents else []
-    alone, values = terms.split(np.bincount(rows)[rows] == 1), terms(x, *u)
-    counted = weights_of(problem)
-    for name in problem.density.potentials.likelihood:
-        if name in counted or not alone[name].all():
-            continue
-        slopes = terms.slopes((x, *u), basis.T, *map(np.zeros_like, u))[:, terms.spans[name]]
-        pull = np.linalg.norm(slopes.sum(1))
-        if pull > LARGEST_PULL and (values[name].size == 1 or (values[name] >= 0).all()):
-            return f"the potential {name!r} adds up or corrects rows that cannot be told from it"
-    return None
-
-
-def score_root(problem: Problem, x: np.ndarray, basis: np.ndarray, clusters: Any) -> np.ndarray:
-    """R with R R' the sum of the units' squared scores, checked to rest on enough units."""
-    if clusters is None and (reason := unplaced_potential(problem, x, basis)):
+def require_rows(problem: Problem) -> None:
+    if problem.density.summed:
         raise ModelError(
-            f"A sandwich covariance needs each row's whole score, and {reason}. Give it one "
-            "element for each observed row, or pass `clusters` as a dict of labels by name."
+            f"With {problem.density.summed} summed out, only `covariance='observed'` is available. "
+            "Write its rows as a `pm.Mixture` for the others."
         )
-    scores, counts = counted_scores(problem, x, basis, clusters)
-    size, units = len(scores), int(counts.sum())
-    if min(units, len(counts)) <= size:
-        raise ModelError(
-            f"A sandwich covariance needs more independent units than parameters, and "
-            f"{', '.join(map(repr, problem.density.data_names))} gives {len(counts)} for {size}. A "
-            "time series, a Gaussian process or crossed effects make one unit. Use "
-            "`covariance='observed'`."
-        )
-    if units < FEW_UNITS:
-        warn(
-            f"The sandwich covariance rests on only {units} independent units, so its standard "
-            f"errors are noisy and tend to be too small. It needs about {FEW_UNITS} or more."
-        )
-    return np.linalg.qr(scores.T, mode="r").T
+
+
+class Sandwich:
+    """`root @ root.T` is the covariance along `basis`, in which the information is the identity."""
+
+    def __init__(
+        self, problem: Problem, x: np.ndarray, basis: np.ndarray, kind: str, clusters: Any
+    ) -> None:
+        require_rows(problem)
+        if clusters is None and (reason := unplaced_potential(problem, x, basis)):
+            raise ModelError(
+                f"A sandwich covariance needs each row's whole score, and {reason}. Give it one "
+                "element for each observed row, or pass `clusters` as a dict of labels by name."
+            )
+        self.problem, self.basis, self.kind, self.clustered = problem, basis, kind, clusters is not None
+        units = Units(problem, clusters)
+        scores, counts = units.scores(x, basis), units.counts[units.counts > 0]
+        self.leverage: Leverage | None = None
+        self.alone = scores[:, :0]
+        if SANDWICHES[kind] and len(counts) > 1 and len(scores):
+            self.leverage = Leverage(*information_shares(units, x, basis), counts, SANDWICHES[kind])
+            scores, self.alone = self.leverage.corrected(scores), self.leverage.alone
+        # A unit's own parameter, such as a cluster's fixed effect, uses none of the other units.
+        if len(counts) <= max(len(scores) - self.alone.shape[1], min(len(scores), 1)):
+            raise ModelError(
+                f"A sandwich covariance needs more independent units than parameters, and "
+                f"{', '.join(map(repr, problem.density.data_names))} gives {len(counts)} for "
+                f"{len(scores)}. A time series, a Gaussian process or crossed effects make one "
+                "unit. Use `covariance='observed'`."
+            )
+        if kind == "HC0" and counts.sum() < FEW_UNITS:
+            warn(
+                f"The HC0 sandwich rests on only {counts.sum():.0f} independent units, so its "
+                f"standard errors are noisy and tend to be too small. It needs about {FEW_UNITS} "
+                "or more. Away from a boundary, `covariance='sandwich'` corrects for that."
+            )
+        self.root = np.linalg.qr(np.hstack([scores, self.alone]).T, mode="r").T
+
+    def __str__(self) -> str:
+        return "clustered " * self.clustered + self.kind
+
+    def degrees(self, slopes: np.ndarray) -> np.ndarray:
+        """Satterthwaite's, for each column of slopes along the basis (Bell and McCaffrey, 2002)."""
+        if self.leverage is None:
+            return np.full(slopes.shape[1], np.inf)
+        return self.leverage.degrees(slopes.T[:, None])
+
+    def reference(self, slopes: np.ndarray) -> ScaledF | None:
+        """Hotelling's T-squared for the columns together: Pustejovsky and Tipton's (2018) HTZ."""
+        if self.leverage is None:
+            return None
+        norms = np.maximum(np.linalg.norm(slopes, axis=0), 1e-300)
+        axes, sizes, _ = np.linalg.svd(slopes / norms, full_matrices=False)
+        if not (count := int((sizes > 1e-9).sum())):
+            return None
+        degrees = float(self.leverage.degrees(axes.T[None, :count])[0])
+        if (left := degrees - count + 1) <= 0:
+            raise ModelError(
+                f"Too few independent units inform these {count} equations for a sandwich to test "
+                "them together. Test fewer at once, or use `covariance='model'`."
+            )
+        return ScaledF(count, left, left / degrees, "Satterthwaite" if count == 1 else "HTZ")
+
+    def warn_if_model_based(self, slopes: np.ndarray | None = None) -> None:
+        """For quantities with these slopes; by default, for the parameters."""
+
+        def resting(slopes: np.ndarray) -> np.ndarray:
+            part, whole = (np.square(slopes.T @ root).sum(1) for root in (self.alone, self.root))
+            return part > MODEL_BASED * whole
+
+        if not self.alone.size or (slopes is not None and not resting(slopes).any()):
+            return
+        if names := self.problem.density.owners(resting(self.basis.T)):
+            warn(
+                f"Part of {listing(names)} is fitted by one {'cluster' if self.clustered else 'unit'} "
+                "alone (leverage 1), which leaves no residual to measure its noise. That part "
+                "has the model's own variance, so it is not robust; the rest is."
+            )

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_root
+from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_of
 from pymc_asymptotics.fitting.covariance.pooling import Pool
 from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.delta import delta
@@ -131,7 +131,7 @@ def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -
 
 def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
     problem, optimum, checks = solution
-    root = covariance_root(problem, optimum, covariance, clusters)
+    root = covariance_of(problem, optimum, covariance, clusters).root
     quantities, labels = problem.quantities, problem.snapshot.labels
     found = delta(problem, optimum, quantities, root)
     estimate, se = found.value.copy(), found.se.copy()
@@ -139,7 +139,7 @@ def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: 
         span = quantities.spans[name]
         estimate[span], se[span] = mean, np.sqrt(se[span] ** 2 + variance)
     slopes, findings = delta(problem, optimum, root=root).jacobian, checks.findings()
-    findings += sampling_weights(problem) if covariance != "sandwich" else []
+    findings += sampling_weights(problem) if covariance in ("observed", "expected") else []
     if pool := Pool.of(wrapped.problem(problem.target), wrapped.states, problem):
         findings += pool.findings(np.linalg.norm(slopes, axis=0))
         se = np.hypot(se, np.linalg.norm(pool.root(quantities), axis=0))

@@ -244,7 +244,7 @@ def hypothesis(
     ]
     for choice in (StatisticOptions("lr"), *choices):
         try:
-            if choice.test == "lr" and covariance == "sandwich":
+            if choice.test == "lr" and choice.robust:
                 raise HypothesisError("The likelihood ratio has no sandwich form.")
             tests[choice.test] = tested.test(choice, how)
         except OptionError:
@@ -252,7 +252,7 @@ def hypothesis(
         except AsymptoticsError as error:
             errors[choice.test] = error
     if not tests:
-        raise errors["wald" if covariance == "sandwich" else "lr"]
+        raise errors["lr" if covariance in ("model", "observed") else "wald"]
     columns = ["statistic", "df", "p_value", "null_distribution"]
     rows = {
         name: {column: getattr(test, column) for column in columns} for name, test in tests.items()

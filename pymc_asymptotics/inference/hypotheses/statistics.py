@@ -7,15 +7,15 @@ import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, ModelError
-from pymc_asymptotics.fitting.covariance.choice import covariance_root
-from pymc_asymptotics.fitting.covariance.sandwich import score_root
+from pymc_asymptotics.fitting.covariance.choice import covariance_of
+from pymc_asymptotics.fitting.covariance.sandwich import SANDWICHES, Sandwich
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.inference.hypotheses.caveats import rises_to_support_boundary
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
 from pymc_asymptotics.numerics.linalg.dense import pseudo_root
-from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE, project
+from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE, NullDistribution, project
 from pymc_asymptotics.numerics.optimize.classify import interior
 from pymc_asymptotics.objectives.constrained.feasible import informative
 
@@ -31,16 +31,20 @@ class StatisticOptions:
 
     @property
     def robust(self) -> bool:
-        return self.covariance == "sandwich"
+        return self.covariance in SANDWICHES
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """`boundary_covariance` is that of the estimates whose null value is a boundary, if known."""
+    """`boundary_covariance` is that of the estimates whose null value is a boundary, if known.
+
+    `reference` is the statistic's own small-sample distribution, if it has one.
+    """
 
     value: float
     details: str = ""
     boundary_covariance: np.ndarray | None = None
+    reference: NullDistribution | None = None
 
 
 def compute(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Statistic:
@@ -66,8 +70,15 @@ def _quadratic(vector: np.ndarray, root: np.ndarray) -> float:
     )
 
 
-def _sandwich_words(choice: StatisticOptions) -> str:
-    return f", {'clustered ' * (choice.clusters is not None)}sandwich" * choice.robust
+def _robust(
+    null: Null, sandwich: Sandwich, values: np.ndarray, slopes: np.ndarray, words: str
+) -> Statistic:
+    """For estimates of the equations, with `slopes` along the sandwich's basis in its columns."""
+    value, words = _quadratic(values, slopes.T @ sandwich.root), f"{words}, {sandwich}"
+    if not null.persist:
+        return Statistic(value, words)
+    sandwich.warn_if_model_based(slopes)
+    return Statistic(value, words, reference=sandwich.reference(slopes))
 
 
 def score_at(null: Null) -> NullScore:
@@ -133,22 +144,21 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
             raise HypothesisError(
                 f"{null.words} has no Wald test, because {reason}. Use `pma.lr_test`."
             )
+    x, root, words = optimum.x, optimum.root, f"{choice.information} information"
     if choice.information == "null":
         at_null = score_at(null)
-        root = at_null.basis @ pseudo_root(at_null.expected(rng))
-        if choice.robust:
-            root = root @ score_root(problem, at_null.x, root, choice.clusters)
-        spread = equations.jacobian(at_null.x) @ root
+        x, root = at_null.x, at_null.basis @ pseudo_root(at_null.expected(rng))
+        spread = equations.jacobian(x) @ root
         words = "expected information at the restricted fit"
     else:
-        kind = "sandwich" if choice.robust else choice.information
-        root = covariance_root(problem, optimum, kind, choice.clusters)
+        if not choice.robust:
+            root = covariance_of(problem, optimum, choice.information, None).root
         spread = delta(problem, optimum, equations, root).jacobian.T
-        words = f"{choice.information} information"
-    return Statistic(
-        _quadratic(estimable @ equations.values(optimum.x), estimable @ spread),
-        words + _sandwich_words(choice),
-    )
+    values, spread = estimable @ equations.values(optimum.x), estimable @ spread
+    if choice.robust:
+        sandwich = Sandwich(problem, x, root, choice.covariance, choice.clusters)
+        return _robust(null, sandwich, values, spread.T, words)
+    return Statistic(_quadratic(values, spread), words)
 
 
 def _score(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Statistic:
@@ -170,14 +180,20 @@ def _score(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> St
             "data. Use `pma.lr_test`."
         )
     step = root @ (at_null.score @ root)  # one scoring step from the restricted fit
-    value = float(at_null.score @ step)
+    value, words = float(at_null.score @ step), f"{kind} information"
     if choice.robust:
         restriction = at_null.fit.restriction
         rows = np.vstack(
             [restriction.equations.jacobian(at_null.x), np.eye(len(at_null.x))[restriction.pinned]]
         )
-        root = root @ score_root(null.problem, at_null.x, at_null.basis @ root, choice.clusters)
-        value = _quadratic(rows @ at_null.basis @ step, rows @ at_null.basis @ root)
+        # No correction is known for the mixture of chi-squares that holds on an edge.
+        form = "HC0" if at_null.on_boundary.any() else choice.covariance
+        basis = at_null.basis @ root
+        sandwich = Sandwich(null.problem, at_null.x, basis, form, choice.clusters)
+        robust = _robust(null, sandwich, rows @ at_null.basis @ step, (rows @ basis).T, words)
+        if not at_null.on_boundary.any():
+            return robust
+        value, words, root = robust.value, robust.details, root @ sandwich.root
     covariance = None
     if at_null.on_boundary.any():  # a step out of the parameter space is no evidence
         covariance = root[at_null.on_boundary] @ root[at_null.on_boundary].T
@@ -185,4 +201,4 @@ def _score(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> St
             raise ModelError(f"The information vanishes where {null.words}. Use `pma.lr_test`.")
         value -= project(step[at_null.on_boundary], covariance)[1]
         value = value if value > NEGLIGIBLE else 0.0
-    return Statistic(max(value, 0.0), f"{kind} information{_sandwich_words(choice)}", covariance)
+    return Statistic(max(value, 0.0), words, covariance)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_asymptotics.errors import AsymptoticsError, ModelError, NoMaximumError
-from pymc_asymptotics.fitting.covariance.sandwich import unit_scores
+from pymc_asymptotics.fitting.covariance.scores import unit_scores
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import asymptotic

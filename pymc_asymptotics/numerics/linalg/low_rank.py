@@ -33,6 +33,16 @@ def spanned_squares(
     scores: Scores, nodes: Iterable[Weighted], directions: np.ndarray
 ) -> np.ndarray | None:
     """The same sum; None if an observation has too many arguments."""
+    if (roots := spanned_roots(scores, nodes, directions)) is None:
+        return None
+    full = roots.reshape(len(directions), -1)
+    return matmul(full, full.T)
+
+
+def spanned_roots(
+    scores: Scores, nodes: Iterable[Weighted], directions: np.ndarray
+) -> np.ndarray | None:
+    """`(direction, argument, observation)`: a square root of each observation's part of it."""
     mixtures = np.random.default_rng(0).standard_normal((PROBES, len(directions)))
     probes, squares, kept = mixtures @ directions / np.sqrt(len(directions)), 0.0, None
     for values, masses in nodes:
@@ -54,8 +64,7 @@ def spanned_squares(
     for start in range(0, len(directions), step):
         weighted = _weighted(scores, values, masses, directions[start : start + step])
         full[start : start + step] = np.einsum("jki,kdi->dji", roots, weighted)
-    full = full.reshape(len(directions), -1)
-    return matmul(full, full.T)
+    return full
 
 
 def _weighted(

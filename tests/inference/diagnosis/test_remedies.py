@@ -161,7 +161,7 @@ def test_the_sandwich_mends_standard_errors_by_the_factor_reported():
     with pm.Model():
         overdispersion(cured=False)
         [finding] = pma.diagnose(progressbar=False).findings
-        plain, robust = (pma.find_mle(covariance=c).se["mu"] for c in ("observed", "sandwich"))
+        plain, robust = (pma.find_mle(covariance=c).se["mu"] for c in ("observed", "HC0"))
     assert "covariance='sandwich'" in finding.remedy
     assert float(robust) == pytest.approx(OVERDISPERSED.std() / np.sqrt(300))
     assert float(robust / plain) == pytest.approx(finding.evidence["se_ratio"]["mu"])

@@ -56,7 +56,7 @@ def test_against_statsmodels(logistic):
 @pytest.mark.parametrize("clusters", [None, np.arange(200) // 4])
 def test_sandwich_forms(logistic, clusters):
     groups = np.arange(200) if clusters is None else clusters
-    options = {"covariance": "sandwich", "clusters": clusters}
+    options = {"covariance": "HC0", "clusters": clusters}
     robust = {"groups": groups, "use_correction": False}
     full = sm.Logit(Y, X).fit(disp=False, cov_type="cluster", cov_kwds=robust)
     wald = pma.wald_test("b[3] = 0", logistic, **options)

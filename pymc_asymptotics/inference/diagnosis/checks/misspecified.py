@@ -6,7 +6,7 @@ from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import NotApplicableError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.covariance.sandwich import counted_scores, unplaced_potential
+from pymc_asymptotics.fitting.covariance.scores import counted_scores, unplaced_potential
 from pymc_asymptotics.fitting.covariance.units import (
     by_record,
     data_terms,
