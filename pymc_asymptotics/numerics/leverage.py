@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 ALONE = 1e-6  # a leverage this near to 1 is 1: the residual is no larger than the fit's own error
-WORK = 2e9  # multiply-adds for degrees of freedom, beyond which a sample of the units is used
+WORK = 1e9  # multiply-adds for degrees of freedom, beyond which a sample of the units is used
 AT_ONCE = 2**21
 FEWEST_SAMPLED = 500  # axes
+MOST_PAIRED = 2000  # units; pairs of others take about one degree of freedom for each parameter
 
 
 class Leverage:
@@ -55,6 +56,11 @@ class Leverage:
         return self.shares * (1 - self.shares) * self.factors**2
 
     @cached_property
+    def _mean(self) -> np.ndarray:
+        weights = self._variances * self.counts[self.owners] + self._alone
+        return (self.axes.T * weights) @ self.axes
+
+    @cached_property
     def _traces(self) -> np.ndarray:
         return np.bincount(self.owners, self.shares * ~self._alone, len(self.counts))
 
@@ -64,15 +70,18 @@ class Leverage:
         It has the mean and total variance of the set's sandwich (Pustejovsky and Tipton, 2018).
         """
         sets, count, size = slopes.shape
-        weights = self._variances * self.counts[self.owners] + self._alone
-        mean = (self.axes.T * weights) @ self.axes
         slopes = np.nan_to_num(slopes, posinf=0, neginf=0) @ self.colour
-        values, vectors = np.linalg.eigh(slopes @ mean @ slopes.mT)
+        values, vectors = np.linalg.eigh(slopes @ self._mean @ slopes.mT)
         slopes = vectors.mT @ slopes / np.sqrt(np.where(values > 0, values, np.inf))[..., None]
         each = WORK / max(sets * size * count**2, 1)
         variance = self._within(slopes, max(min(each, 10 * AT_ONCE / count**2), FEWEST_SAMPLED))
-        variance += self._between(slopes, int(max(each / size, min(each**0.5, size), 2)))
-        return count * (count + 1) / np.maximum(variance, count * (count + 1) / (self.counts.sum() - 1))
+        paired = max(each / size, min(each**0.5, size))
+        variance += self._between(slopes, int(np.clip(paired, 2, MOST_PAIRED)))
+        return (
+            count
+            * (count + 1)
+            / np.maximum(variance, count * (count + 1) / (self.counts.sum() - 1))
+        )
 
     def _within(self, slopes: np.ndarray, most: float) -> np.ndarray:
         """The variances of the units' own squares; of a sample by leverage if over `most` axes."""
@@ -86,7 +95,9 @@ class Leverage:
         total, count = np.zeros(len(slopes)), slopes.shape[1]
         for piece in _pieces(len(slopes), len(axes) * count**2):
             parts = np.tensordot(axes, slopes[piece], (1, 2))
-            squares = (parts[..., None] * parts[..., None, :]).reshape(len(axes), parts.shape[1] * count**2)
+            squares = (parts[..., None] * parts[..., None, :]).reshape(
+                len(axes), parts.shape[1] * count**2
+            )
             blocks = (add @ squares).reshape(len(drawn), parts.shape[1], count, count)
             total[piece] = (self.counts[drawn] / chances[drawn]) @ _spread(blocks)
         return total
@@ -104,7 +115,9 @@ class Leverage:
             pulls = pulls.reshape(len(chosen), size, -1, count).transpose(2, 0, 1, 3).copy()
             own = _spread(np.einsum("qgps,qgpt->qgst", pulls, pulls)) @ (1 / counts)
             flat = pulls.reshape(len(pulls), len(chosen), -1)
-            traces = np.square(flat @ flat.mT if len(chosen) < size * count else flat.mT @ flat).sum((1, 2))
+            traces = np.square(
+                flat @ flat.mT if len(chosen) < size * count else flat.mT @ flat
+            ).sum((1, 2))
             crossed = traces
             if count > 1:
                 tall = pulls if len(chosen) > size else pulls.swapaxes(1, 2)
@@ -132,7 +145,10 @@ def _spectra(roots: np.ndarray, owners: np.ndarray, units: int) -> Iterator[tupl
         narrow = width < roots.shape[1]
         values, vectors = np.linalg.eigh(stack @ stack.mT if narrow else stack.mT @ stack)
         unit, kept = np.nonzero(values > 1e-13)
-        axes, values = (vectors.mT @ stack if narrow else vectors.mT)[unit, kept], values[unit, kept]
+        axes, values = (
+            (vectors.mT @ stack if narrow else vectors.mT)[unit, kept],
+            values[unit, kept],
+        )
         yield axes / np.sqrt(values[:, None]) if narrow else axes, values, own[unit]
 
 

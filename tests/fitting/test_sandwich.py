@@ -119,6 +119,13 @@ def test_weights(clusters):
     assert found[:, :3] == approx(right, rel=1e-5)
 
 
+def test_a_scale_in_the_same_vector_leaves_the_leverage_alone():
+    with pm.Model() as model:
+        theta = pm.Flat("theta", shape=4)
+        pm.Potential("y", pm.logp(pm.Normal.dist(X @ theta[:3], pm.math.exp(theta[3])), Y).sum())
+    assert errors_and_degrees(pma.wrap(model))[:, :3] == approx(expected(X, Y, ROWS), rel=1e-5)
+
+
 def test_a_mixed_model_has_the_leverage_of_its_whitened_rows():
     y = Y + np.random.default_rng(2).normal(0, 2, 12)[GROUP]
     with pm.Model() as model:
@@ -129,7 +136,33 @@ def test_a_mixed_model_has_the_leverage_of_its_whitened_rows():
     v = fit["sigma"].item() ** 2 * np.eye(60) + fit["tau"].item() ** 2 * (GROUP[:, None] == GROUP)
     whiten = np.linalg.inv(np.linalg.cholesky(v))
     # The observed information ties the coefficients a little to the variances.
-    assert errors_and_degrees(model)[:, :3] == approx(expected(whiten @ X, whiten @ y, GROUP), rel=0.05)
+    assert errors_and_degrees(model)[:, :3] == approx(
+        expected(whiten @ X, whiten @ y, GROUP), rel=0.03
+    )
+
+
+def test_a_score_test_on_an_edge_is_not_corrected():
+    group = ROWS // 2
+    y = Y - Y.mean()
+    with pm.Model() as model:
+        effects = pm.HalfFlat("tau") * pm.Normal("z", shape=30)
+        pm.Normal("y", effects[group], 1.25, observed=y)
+    scores = np.bincount(group, y) ** 2 - 2 * 1.25**2
+    found = statistic("tau = 0", pma.wrap(model), "score", None)
+    assert found.value == approx(scores.sum() ** 2 / (scores @ scores), rel=1e-2)
+    assert found.reference is None
+
+
+def test_the_expected_information_gives_the_sandwich_of_a_glm():
+    y = (Y > 0.5).astype(int)
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.math.invprobit(X @ pm.Flat("b", shape=3)), observed=y)
+    fit = sm.GLM(y, X, sm.families.Binomial(sm.families.links.Probit())).fit(tol=1e-13)
+    root = np.sqrt(fit.family.weights(fit.mu))
+    variance = textbook(X * root[:, None], fit.resid_pearson, ROWS)[0][1, 1]
+    options = {"covariance": "sandwich", "information": "expected", "calibration": "asymptotic"}
+    found = pma.wald_test("b[1] = 0", model, **options)
+    assert found.statistic == approx(fit.params[1] ** 2 / variance, rel=1e-4)
 
 
 def test_fixed_effects_of_the_clusters():

@@ -12,7 +12,12 @@ from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.model import families
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.differences import along
-from pymc_asymptotics.numerics.linalg.low_rank import Weighted, spanned_roots, spanned_squares, summed_squares
+from pymc_asymptotics.numerics.linalg.low_rank import (
+    Weighted,
+    spanned_roots,
+    spanned_squares,
+    summed_squares,
+)
 from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.objectives.outputs import Outputs
 
@@ -122,7 +127,12 @@ def _term(problem: Problem, name: str) -> Outputs:
 
 
 def _one_variable(
-    problem: Problem, name: str, x: np.ndarray, basis: np.ndarray, draws: np.ndarray, apart: bool = False
+    problem: Problem,
+    name: str,
+    x: np.ndarray,
+    basis: np.ndarray,
+    draws: np.ndarray,
+    apart: bool = False,
 ) -> np.ndarray | None:
     snapshot, size = problem.snapshot, basis.shape[1]
     closed_forms = {families.MULTINOMIAL: _multinomial, families.MV_NORMAL: _multivariate_normal}
@@ -159,7 +169,9 @@ def _one_variable(
     return None
 
 
-def information_roots(problem: Problem, x: np.ndarray, basis: np.ndarray) -> list[np.ndarray] | None:
+def information_roots(
+    problem: Problem, x: np.ndarray, basis: np.ndarray
+) -> list[np.ndarray] | None:
     """`spanned_roots` of each observed variable; None unless they all allow it."""
     if problem.density.latents or problem.simulator.obstacle:
         return None

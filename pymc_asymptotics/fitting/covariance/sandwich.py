@@ -37,7 +37,12 @@ class Sandwich:
                 f"A sandwich covariance needs each row's whole score, and {reason}. Give it one "
                 "element for each observed row, or pass `clusters` as a dict of labels by name."
             )
-        self.problem, self.basis, self.kind, self.clustered = problem, basis, kind, clusters is not None
+        self.problem, self.basis, self.kind, self.clustered = (
+            problem,
+            basis,
+            kind,
+            clusters is not None,
+        )
         units = Units(problem, clusters)
         scores, counts = units.scores(x, basis), units.counts[units.counts > 0]
         self.leverage: Leverage | None = None
@@ -96,8 +101,9 @@ class Sandwich:
         if not self.alone.size or (slopes is not None and not resting(slopes).any()):
             return
         if names := self.problem.density.owners(resting(self.basis.T)):
+            unit = "cluster" if self.clustered else "unit"
             warn(
-                f"Part of {listing(names)} is fitted by one {'cluster' if self.clustered else 'unit'} "
-                "alone (leverage 1), which leaves no residual to measure its noise. That part "
-                "has the model's own variance, so it is not robust; the rest is."
+                f"Part of {listing(names)} is fitted by one {unit} alone (leverage 1), which "
+                "leaves no residual to measure its noise. That part has the model's own variance, "
+                "so it is not robust; the rest is."
             )

@@ -63,8 +63,13 @@ class Units:
 
     def scores(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """One copy's score times the root of the count, for the units that have any copies."""
-        scores, counts = Summer(self.of_term, len(self.counts))(self.term_scores(x, basis)), self.counts
-        return scores if (counts == 1).all() else scores[:, counts > 0] / np.sqrt(counts[counts > 0])
+        scores, counts = (
+            Summer(self.of_term, len(self.counts))(self.term_scores(x, basis)),
+            self.counts,
+        )
+        return (
+            scores if (counts == 1).all() else scores[:, counts > 0] / np.sqrt(counts[counts > 0])
+        )
 
 
 def _counts(problem: Problem, terms: Outputs) -> np.ndarray:
@@ -102,7 +107,10 @@ def _with_latents(
     if not shared.all():
         u = marginal.mode(x).u[0]
         scores[:, ~shared] = terms.slopes((x, u), basis.T, np.zeros_like(u))[:, ~shared]
-    slopes = along(lambda points: marginal.of_modes(points, block_values), x, basis.T, 1e-3)
+    # Beside an edge, a standard error is thousands of units of a scale's logarithm.
+    lengths = np.abs(basis[problem.space.logarithmic]).max(0, initial=10)[:, None] / 10
+    ways = basis.T / lengths
+    slopes = lengths * along(lambda points: marginal.of_modes(points, block_values), x, ways, 1e-3)
     scores[:, np.flatnonzero(shared)[first]] = slopes[:, used]
     return scores
 

@@ -58,7 +58,9 @@ def _observed(units: Units, x: np.ndarray, basis: np.ndarray) -> Iterator[Roots]
                 behind, ahead = (units.term_scores(x + h * way, own) for h in (-STEP, STEP))
                 products.append(by_row(behind - ahead).T / (2 * STEP))
             seen = np.nan_to_num(np.stack(products, 1), copy=False, posinf=0, neginf=0)
-            core = (seen.reshape(-1, size) @ probes[: len(products)].T).reshape(len(first), len(products), -1)
+            core = (seen.reshape(-1, size) @ probes[: len(products)].T).reshape(
+                len(first), len(products), -1
+            )
             values, vectors = np.linalg.eigh((core + core.mT) / 2)
             least, most = np.abs(values).min(1), np.abs(values).max(1, keepdims=True)
             if len(products) == size or least.sum() <= RANK * most.sum():

@@ -144,15 +144,14 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
             raise HypothesisError(
                 f"{null.words} has no Wald test, because {reason}. Use `pma.lr_test`."
             )
-    x, root, words = optimum.x, optimum.root, f"{choice.information} information"
+    x, words = optimum.x, f"{choice.information} information"
     if choice.information == "null":
         at_null = score_at(null)
         x, root = at_null.x, at_null.basis @ pseudo_root(at_null.expected(rng))
         spread = equations.jacobian(x) @ root
         words = "expected information at the restricted fit"
     else:
-        if not choice.robust:
-            root = covariance_of(problem, optimum, choice.information, None).root
+        root = covariance_of(problem, optimum, choice.information, None).root
         spread = delta(problem, optimum, equations, root).jacobian.T
     values, spread = estimable @ equations.values(optimum.x), estimable @ spread
     if choice.robust:
