@@ -151,6 +151,10 @@ class Problem:
         cache = self._cache if self.differs_in(key, graphs, varying) else self.density.cache
         return cache[key] if key in cache else cache.setdefault(key, make())
 
+    def memo[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` works out from this problem's own data."""
+        return self._cache[key] if key in self._cache else self._cache.setdefault(key, make())
+
     def outputs(self, graphs: Mapping[str, Any]) -> Outputs:
         """For functions of the parameters alone."""
         return Outputs(self.without_latents(), graphs, self.density.theta)

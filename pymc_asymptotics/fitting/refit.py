@@ -8,12 +8,16 @@ import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.differences import widths
+from pymc_asymptotics.numerics.linalg.dense import inverse_root
 from pymc_asymptotics.numerics.objective import Objective, Space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
-from pymc_asymptotics.numerics.optimize.classify import maximise
+from pymc_asymptotics.numerics.optimize.classify import Optimum, maximise
 from pymc_asymptotics.numerics.optimize.support import ascend_to_support
 
 type Data = dict[str, np.ndarray]
+
+INNER = 1e-10  # the Newton decrement to which a replicate's latents are solved for
+FELT = 0.1  # the fall in log-likelihood at which a coordinate is clear of its edge
 
 
 @dataclass(frozen=True)
@@ -26,34 +30,66 @@ class Refit:
     narrow: Callable[[Objective], Objective] = lambda objective: objective
     root: np.ndarray | None = None
     kink: np.ndarray | None = None
+    tolerance: float = 1e-8
 
     def maxima(self, data: Data) -> np.ndarray:
-        """All in one batch where that converges, the rest one by one; NaN where neither does."""
+        return self.solutions(data)[1]
+
+    def solutions(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """Points and heights: in one batch where that converges, then one by one; else NaN."""
         whole = self.narrow(self.problem.swappable(tuple(data)))
-        count, (starts, size) = len(next(iter(data.values()))), self.starts.shape
-        root = self.root
+        count, starts, root = len(next(iter(data.values()))), len(self.starts), self.root
         if root is None:
             width = widths(self.narrow(self.problem.objective).values, self.starts[0], 0.5)
             root = np.diag(np.where(self.space.logarithmic, np.minimum(width, 1), width))
-        origins = np.tile(self.starts, (count, 1))
-
-        def on(rows: Any) -> Objective:
-            return whole.with_data(*(y[rows] for y in data.values()))
+        origins, rough = np.tile(self.starts, (count, 1)), whole.with_tolerance(INNER)
 
         def gradients(z: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, slopes = on(rows // starts).gradients(origins[rows] + z @ root.T)
+            objective = on_sets(rough, data, rows // starts)
+            values, slopes = objective.gradients(origins[rows] + z @ root.T)
             return values, slopes @ root
 
-        z = np.zeros((count * starts, size))
+        z = np.zeros((count * starts, root.shape[1]))
         if self.kink is not None and self.kink.any():
-            _, values, converged = ascend_to_support(gradients, z, self.kink)
+            z, values, converged = ascend_to_support(gradients, z, self.kink)
         else:
-            _, values, converged = ascend_together(gradients, z, 120, 2.0, 1e-8)
-        best = np.where(converged, values, -np.inf).reshape(count, starts).max(1)
+            z, values, converged = ascend_together(gradients, z, 120, 2.0, self.tolerance)
+        values = np.where(converged, values, -np.inf)
+        chosen = values.reshape(count, starts).argmax(1) + starts * np.arange(count)
+        points, best = (origins + z @ root.T)[chosen], values[chosen]
         for row in np.flatnonzero(np.isinf(best)):
-            objective = on(row)
+            objective = on_sets(whole, data, row)
             tried = np.vstack([self.starts[:2], self.space.neutral])
             usable = tried[np.isfinite(objective.values(tried))]
             optima = (maximise(objective, start, self.space) for start in usable)
-            best[row] = next((each.value for each in optima if not each.failed), np.nan)
-        return best
+            found = ((each.x, each.value) for each in optima if not each.failed)
+            points[row], best[row] = next(found, (points[row], np.nan))
+        return points, best
+
+
+def on_sets(objective: Objective, data: Data, rows: Any = slice(None)) -> Objective:
+    return objective.with_data(*(y[rows] for y in data.values()))
+
+
+def roomy(objective: Objective, optimum: Optimum, space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """A start and a root for nearby problems, whose maxima may be far from an edge that is near.
+
+    On the log scale the likelihood is level beside an edge, so an ascent would not leave it.
+    """
+    start, edge = optimum.x.copy(), optimum.boundary != 0
+    weak = space.logarithmic & (edge | (np.linalg.norm(optimum.root, axis=1) > 1))
+    for j in np.flatnonzero(weak):
+        unit = np.eye(len(start))[j]
+        sides = objective.values(optimum.x + np.outer([-3, 3], unit))
+        inward = -optimum.boundary[j] or (1 if sides[1] < sides[0] else -1)
+        nearest = np.clip(start[j], space.neutral[j] - 25, space.neutral[j] + 25)
+        places = nearest + inward * np.arange(0, abs(nearest - space.neutral[j]) + 8, 0.5)
+        fall = optimum.value - objective.values(optimum.x + np.outer(places - start[j], unit))
+        start[j] = places[np.argmax(fall > FELT)] if (fall > FELT).any() else space.neutral[j]
+    root = np.hstack([optimum.root, 10 * np.eye(len(start))[:, edge]])
+    return start, shortened(root, weak)
+
+
+def shortened(root: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """So that no unit step moves those coordinates by more than 1."""
+    return root @ inverse_root(np.eye(root.shape[1]) + root[coordinates].T @ root[coordinates])

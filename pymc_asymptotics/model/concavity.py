@@ -27,14 +27,12 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
         family, arguments = snapshot.family(name), list(structure.arguments[name])
         if family in families.LOG_CONCAVE:
             locations[name] = arguments.pop(families.LOG_CONCAVE[family][0])
-        elif name in latent and family not in families.CORRELATED:
+        elif name in latent and family not in families.CORRELATED | families.IMPROPER:
             nonlinear |= structure.continuous
         elif name not in latent:
             nonlinear |= structure.parents[name]
         scales |= sources(arguments)
-    for node in structure.nodes:
-        if op_name(node) in compat.MULTIPLYING and not sources(node.inputs).isdisjoint(latent):
-            scales |= sources([v for v in node.inputs if sources([v]).isdisjoint(latent)])
+    scales |= multipliers(structure, latent)
     forms = _forms(structure, structure.continuous - scales | set(latent))
     for name, location in locations.items():
         own, links = sources([location]), families.LOG_CONCAVE[snapshot.family(name)][1:]
@@ -52,6 +50,15 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
     return (
         kinds | dict.fromkeys(nonlinear, NONLINEAR) | dict.fromkeys(nonlinear & waves, OSCILLATING)
     )
+
+
+def multipliers(structure: Structure, latent: Collection[str]) -> set[str]:
+    """The variables by which a latent is multiplied."""
+    found, sources = set(), structure.sources
+    for node in structure.nodes:
+        if op_name(node) in compat.MULTIPLYING and not sources(node.inputs).isdisjoint(latent):
+            found |= sources([v for v in node.inputs if sources([v]).isdisjoint(latent)])
+    return found
 
 
 def _forms(structure: Structure, coefficients: set[str]) -> dict[Variable, str]:

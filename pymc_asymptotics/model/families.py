@@ -8,6 +8,7 @@ from typing import Any
 
 # Families whose last two arguments are a location and a scale.
 LOCATION_SCALE = {"Normal", "StudentT", "Logistic", "Laplace", "Cauchy", "MvNormal", "MvStudentT"}
+NORMAL = {"Normal", "LogNormal", "MvNormal"}
 CORRELATED = {"ZeroSumNormal", "RandomWalk", "AutoRegressive", "ICAR", "CAR"}
 # The position of the argument in which a density is log-concave, and the links that keep it so.
 LOG_CONCAVE: dict[str, tuple[Any, ...]] = {
@@ -37,5 +38,6 @@ INITIAL = {AUTOREGRESSIVE: 2, "EulerMaruyama": 0}
 
 # Transforms, by their `name`.
 ORDERED, SIMPLEX, INTERVAL, SOFTPLUS = "ordered", "simplex", "interval", "log_exp_m1"
+ZERO_SUM = "zerosum"
 CHOLESKY_PACKED, CHOLESKY_CORR = "cholesky-cov-packed", "cholesky_corr"
 POSITIVE = {"log", "logodds", SOFTPLUS}

@@ -1,5 +1,6 @@
 """A PyMC model's variables and data at one moment, as graphs over plain placeholders."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -62,6 +63,7 @@ class Snapshot:
 
     def __init__(self, model: Any, centred: Mapping[str, Centring] | None = None) -> None:
         self.model = model
+        self.flat: frozenset[str] = frozenset()
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
         self.rvs = self.free | self.observed
@@ -127,7 +129,7 @@ class Snapshot:
         # PyMC copies shared variables here; a copy has its original's container.
         originals = {id(variable.container): variable for variable in self._shared}
         copies = [v for v in ancestors(graphs) if id(getattr(v, "container", None)) in originals]
-        graphs = rebuild(graphs, {copy: originals[id(copy.container)] for copy in copies})
+        graphs = rebuild(graphs, {v: originals[id(v.container)] for v in copies})
         for index, (name, rv) in enumerate(self.free.items()):
             default = self._initial_values.get(rv) is None and not is_labelled(rv)
             if default and self.family(name) == "TruncatedNormal":
@@ -153,7 +155,20 @@ class Snapshot:
 
     def family(self, name: str) -> str:
         """The name of a variable's distribution, such as "Normal"."""
-        return family_of(self.rvs[name])
+        return "Flat" if name in self.flat else family_of(self.rvs[name])
+
+    def flattened(self, precisions: Mapping[str, np.ndarray]) -> Snapshot:
+        """With a flat measure for these variables, but for elements whose precision is not 0.
+
+        Those are normal around 0, which takes an aliased column out of an integral.
+        """
+        other = copy.copy(self)
+        other.flat, other.log_densities = frozenset(precisions), dict(self.log_densities)
+        for name, precision in precisions.items():
+            constant = np.log(np.where(precision > 0, precision / (2 * np.pi), 1))
+            term = (constant - precision * self.values[name] ** 2) / 2
+            other.log_densities[name] = term if precision.any() else pt.zeros((), "float64")
+        return other
 
     def unmasked(self, name: str) -> Variable:
         """The variable, or the whole of which PyMC has made it the observed or missing part."""

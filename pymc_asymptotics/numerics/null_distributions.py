@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, chdtri, fdtrc
 
 NEGLIGIBLE = 1e-6  # a statistic below this is the point mass at zero
 PROJECTIONS = 20_000
@@ -24,12 +24,12 @@ class NullDistribution(Protocol):
 class ChiBarSquare:
     """`weights[i]` is the probability of `df - len(weights) + 1 + i` degrees of freedom."""
 
-    df: int
+    df: float
     weights: tuple[float, ...] = (1.0,)
 
     @property
     def degrees(self) -> np.ndarray:
-        return np.arange(self.df - len(self.weights) + 1, self.df + 1)
+        return self.df - np.arange(len(self.weights))[::-1]
 
     @property
     def mean(self) -> float:
@@ -40,6 +40,17 @@ class ChiBarSquare:
             return 1.0
         positive = self.degrees > 0
         return float(np.array(self.weights)[positive] @ chdtrc(self.degrees[positive], statistic))
+
+    def log_sf(self, statistics: np.ndarray | float) -> np.ndarray:
+        """For positive statistics. Far out, where `sf` underflows, it falls as exp(-x / 2)."""
+        x, positive = np.asarray(statistics, float)[..., None], self.degrees > 0
+        far = np.maximum(x - 1000 - 2 * self.df, 0)
+        tails = chdtrc(self.degrees[positive], x - far) @ np.array(self.weights)[positive]
+        return np.log(np.maximum(tails, 1e-300)) - far[..., 0] / 2
+
+    def isf(self, p: float) -> float:
+        """Of the chi-square with the most degrees of freedom."""
+        return float(chdtri(self.df, p))
 
     def __str__(self) -> str:
         if len(self.weights) == 1:

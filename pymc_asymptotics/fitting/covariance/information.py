@@ -27,6 +27,7 @@ MISSING_MASS = 1e-6
 MANY_PARAMETERS = 32
 SIMULATION_ERROR = 0.005
 SIMULATION_SECONDS = 10.0  # estimated work
+FOR_A_SCORE = 1.5, 0.007  # the same two, for a score statistic
 
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
@@ -56,14 +57,22 @@ def simulated_scores(
 
 
 def expected_information(
-    problem: Problem, x: np.ndarray, basis: np.ndarray, rng: np.random.Generator
+    problem: Problem,
+    x: np.ndarray,
+    basis: np.ndarray,
+    rng: np.random.Generator,
+    score: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The columns of `basis` should be about one standard error long."""
+    """The columns of `basis` should be about one standard error long.
+
+    Given a `score` along them, only its statistic's error counts, which is far sooner small.
+    """
     if (exact := exact_information(problem, x, basis)) is not None:
         return exact
     size, cost = basis.shape[1], problem.objective.cost
-    count, hessians = afford(0.2, size * cost.gradient, 8, 400), np.zeros((0, size, size))
-    for _ in range(afford(SIMULATION_SECONDS, 2 * size * count * cost.gradient, 2, 50)):
+    seconds, enough = (SIMULATION_SECONDS, SIMULATION_ERROR) if score is None else FOR_A_SCORE
+    count, hessians = afford(seconds / 50, size * cost.gradient, 8, 400), np.zeros((0, size, size))
+    for _ in range(afford(seconds, 2 * size * count * cost.gradient, 2, 50)):
         gradients = simulated_scores(problem, x, rng, count)
         new = -np.stack([along(gradients, x, way, 1e-3) for way in basis.T], 1) @ basis
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
@@ -75,9 +84,13 @@ def expected_information(
         mean = hessians.mean(0)
         relative = np.linalg.pinv(mean) @ (hessians - mean)
         error = np.sqrt(np.square(relative).sum(2).mean(0).max() / len(hessians))
-        if error < SIMULATION_ERROR:
+        if score is not None and score @ (step := np.linalg.pinv(mean) @ score) > 0:
+            pulls, statistic = (hessians - mean) @ step, score @ step
+            bias = np.vecdot(pulls @ np.linalg.pinv(mean), pulls).mean() / len(hessians)
+            error = (np.std(pulls @ step) / np.sqrt(len(hessians)) + abs(bias)) / statistic
+        if error < enough:
             break
-    if error > 4 * SIMULATION_ERROR:
+    if error > (4 if score is None else 10) * enough:
         warn(
             f"The expected information rests on {len(hessians)} simulated data sets, and has a "
             f"Monte Carlo error of about {error:.0%}. `pma.lr_test` needs no simulation."

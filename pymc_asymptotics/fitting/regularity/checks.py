@@ -47,6 +47,10 @@ class Checks:
     def with_integration(self, check: Check) -> Checks:
         return replace(self, integration=check)
 
+    def inherit(self, other: Checks, *kinds: Kind) -> None:
+        """Take over checks of the whole likelihood, which hold for any estimate from it."""
+        self._done.update({kind: other[kind] for kind in kinds})
+
     def __getitem__(self, kind: Kind) -> Check:
         if kind not in self._done:
             self._done[kind] = outcome(partial(self.run, kind))

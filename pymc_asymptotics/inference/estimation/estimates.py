@@ -1,6 +1,6 @@
 """`find_map` and `find_mle`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
-from pymc_asymptotics.fitting.covariance.choice import check_covariance, covariance_of
+from pymc_asymptotics.fitting.covariance.choice import check_covariance
 from pymc_asymptotics.fitting.covariance.pooling import Pool
 from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.delta import delta
@@ -17,9 +17,10 @@ from pymc_asymptotics.fitting.integration import method_of
 from pymc_asymptotics.fitting.missing import predicted_moments
 from pymc_asymptotics.fitting.regularity.checks import SHARED
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
-from pymc_asymptotics.fitting.search import Solution
-from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.estimation.fit import Fit
+from pymc_asymptotics.inference.estimation.intervals import Intervals
+from pymc_asymptotics.inference.estimation.source import Source
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -63,15 +64,14 @@ def find_map(
     4.20
     """
     options.flag("jacobian", jacobian)
-    wrapped = wrap(model)
-    solution = wrapped.solution("unconstrained" if jacobian else "posterior", initvals, starts)
-    return _fit(wrapped, solution, "observed", None)
+    return _fit(Source(wrap(model), "unconstrained" if jacobian else "posterior", initvals, starts))
 
 
 @numerical_work()
 def find_mle(
     model: Any = None,
     *,
+    reml: bool | Sequence[str] = False,
     covariance: str = "observed",
     clusters: Any = None,
     initvals: Mapping[str, Any] | None = None,
@@ -85,8 +85,12 @@ def find_mle(
     ----------
     model : pymc.Model, optional
         Also a frozen, Bambi or wrapped model. Defaults to the enclosing ``with`` block.
-    covariance : {"observed", "expected", "sandwich"}
-        The sandwich (HC0) stays valid when the model is wrong.
+    reml : bool or list of str
+        Whether to integrate the coefficients out too, under a flat measure, which corrects the
+        variances for their estimation. They are found from the graph, unless they are listed.
+    covariance : {"observed", "expected", "sandwich", "HC0", "HC3"}
+        The last three stay valid when the model is wrong. ``"sandwich"`` is corrected for
+        leverage (HC2, or CR2 with clusters), and has Satterthwaite's degrees of freedom.
     clusters : array-like or dict, optional
         For the sandwich: a label for each observation, or such labels by observed variable.
     initvals : dict, optional
@@ -115,23 +119,31 @@ def find_mle(
     """
     check_covariance(covariance, clusters, ["observed", "expected", "sandwich"])
     wrapped = wrap(model)
-    return _fit(wrapped, wrapped.mle(initvals, starts), covariance, clusters)
+    target = wrapped.likelihood().target
+    names = (
+        bool(reml)
+        if isinstance(reml, bool | np.bool_)
+        else tuple(options.names("reml", reml, wrapped.parameters))
+    )
+    return _fit(Source(wrapped, target, initvals, starts, covariance, clusters, names))
 
 
-def _fit(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
+def _fit(source: Source) -> Fit:
+    solution = source.solution
     try:
         require_maximum(solution.problem, solution.optimum)
     except NoMaximumError as error:
         if not solution.optimum.failed:
-            error.fit = _described(wrapped, solution, covariance, clusters)
+            error.fit = _described(source)
         raise
-    warn_of((fit := _described(wrapped, solution, covariance, clusters)).findings)
+    warn_of((fit := _described(source)).findings)
     return fit
 
 
-def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: Any) -> Fit:
-    problem, optimum, checks = solution
-    root = covariance_of(problem, optimum, covariance, clusters).root
+def _described(source: Source) -> Fit:
+    wrapped, root = source.wrapped, source.covariance.root
+    problem, optimum, checks = source.solution
+    objective = "likelihood" if problem.target == "likelihood" else "posterior"
     quantities, labels = problem.quantities, problem.snapshot.labels
     found = delta(problem, optimum, quantities, root)
     estimate, se = found.value.copy(), found.se.copy()
@@ -139,7 +151,7 @@ def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: 
         span = quantities.spans[name]
         estimate[span], se[span] = mean, np.sqrt(se[span] ** 2 + variance)
     slopes, findings = delta(problem, optimum, root=root).jacobian, checks.findings()
-    findings += sampling_weights(problem) if covariance in ("observed", "expected") else []
+    findings += sampling_weights(problem) if not source.covariance.robust else []
     if pool := Pool.of(wrapped.problem(problem.target), wrapped.states, problem):
         findings += pool.findings(np.linalg.norm(slopes, axis=0))
         se = np.hypot(se, np.linalg.norm(pool.root(quantities), axis=0))
@@ -165,7 +177,8 @@ def _described(wrapped: Wrapped, solution: Solution, covariance: str, clusters: 
         findings=tuple(findings),
         checks={kind: checks[kind].status for kind in SHARED},
         maxima=pd.DataFrame(maxima, columns=["logp", *names]),
-        objective="likelihood" if problem.target == "likelihood" else "posterior",
-        covariance_type=f"{'clustered ' * (clusters is not None)}{covariance}",
+        objective="restricted " * bool(source.reml) + objective,
+        covariance_type=f"{'clustered ' * (source.clusters is not None)}{source.covariance_type}",
         integration=method_of(problem) if wrapped.latent else "",
+        _intervals=Intervals(source),
     )

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.inference.estimation.intervals import Intervals
 from pymc_asymptotics.inference.stored import datatree, fit_group
 from pymc_asymptotics.model.labels import element_names
 
 SHOWN_ELEMENTS = 50
+TITLES = {
+    "likelihood": "Maximum likelihood",
+    "restricted likelihood": "Restricted maximum likelihood",
+    "posterior": "Posterior mode",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,7 +35,7 @@ class Fit(Displayed):
     covariance : xarray.DataArray
         Of the parameters, on the natural scale.
     logp : float
-        The maximised objective; for `find_mle`, the log-likelihood.
+        The maximised objective; for `find_mle`, the log-likelihood or the REML criterion.
     parameters, latent : tuple of str
         The variables that were maximised over, and those that were integrated out.
     findings : tuple of Finding
@@ -55,46 +60,53 @@ class Fit(Displayed):
     objective: str
     covariance_type: str
     integration: str
+    _intervals: Intervals
 
     def summary(
         self, var_names: Sequence[str] | None = None, ci_prob: float = 0.95
     ) -> pd.DataFrame:
-        """Estimates, standard errors and Wald intervals, a row for each element.
+        """Estimates, standard errors and intervals, a row for each element.
+
+        The limits stay inside each quantity's range. For `find_mle` they allow for a small sample,
+        and so does `p_value`, which tests 0 wherever that is inside the range.
 
         Parameters
         ----------
         var_names : list of str, optional
             Defaults to every variable.
         ci_prob : float
-            The intervals' level. They are symmetric; `pma.profile` gives ones that are not.
+            The intervals' level.
         """
         known = [str(name) for name in self.estimate]
         chosen = known if var_names is None else options.names("var_names", var_names, known)
-        z = ndtri(0.5 + options.probability("ci_prob", ci_prob) / 2)
-        # Through `variables`, since each look-up in a Dataset walks all of them.
+        ci_prob = options.probability("ci_prob", ci_prob)
         estimates, errors = self.estimate.variables, self.se.variables
+        plain = {
+            n: np.array([estimates[n].values.ravel(), errors[n].values.ravel()]) for n in chosen
+        }
+        rows = np.hstack([np.zeros((3, 0)), *self._intervals.table(plain, ci_prob).values()])
+        columns = ["lower", "upper", "p_value"][: 2 + (self.objective != "posterior")]
+        return self._estimates(chosen).assign(**dict(zip(columns, rows, strict=False)))
+
+    def _estimates(self, names: Sequence[str]) -> pd.DataFrame:
+        # Through `variables`, since each look-up in a Dataset walks all of them.
+        groups = {"estimate": self.estimate.variables, "se": self.se.variables}
         index = {dim: self.estimate.get_index(dim) for dim in self.estimate.dims}
         labels = [
             label
-            for name in chosen
-            for label in element_names(name, [index[dim] for dim in estimates[name].dims])
+            for name in names
+            for label in element_names(name, [index[dim] for dim in groups["se"][name].dims])
         ]
-        estimate, se = (
-            np.concatenate([[], *(group[name].values.ravel() for name in chosen)])
-            for group in (estimates, errors)
-        )
         columns = {
-            "estimate": estimate,
-            "se": se,
-            "lower": estimate - z * se,
-            "upper": estimate + z * se,
+            column: np.concatenate([[], *(group[name].values.ravel() for name in names)])
+            for column, group in groups.items()
         }
         return pd.DataFrame(columns, labels)
 
     def to_datatree(self) -> xr.DataTree:
         """The estimate as one draw in `posterior`, with groups `standard_error` and `fit`."""
         labels = list(self.covariance["rows"].values)
-        table = self.summary(self.parameters)
+        table = self._estimates(self.parameters)
         mean = table["estimate"][table.index.isin(labels)].to_numpy()
         attrs = {
             "objective": self.objective,
@@ -135,11 +147,11 @@ class Fit(Displayed):
         facts += check_facts(self.checks)
         facts += [("Maxima found", str(len(self.maxima)))] * (len(self.maxima) > 1)
         return Panel(
-            "Maximum likelihood" if self.objective == "likelihood" else "Posterior mode",
+            TITLES[self.objective],
             "caution" if self.findings or missed else "ok",
             verdict,
             self.findings,
             tuple(facts),
-            (("Estimates with 95% Wald intervals", self.summary(small)),),
+            (("Estimates with 95% intervals", self.summary(small)),),
             (f"`.summary()` also lists {listing(hidden)}.",) if hidden else (),
         )

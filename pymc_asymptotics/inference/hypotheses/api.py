@@ -10,7 +10,7 @@ from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
-from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
+from pymc_asymptotics.inference.hypotheses.calibration.simulation import KINDS, NAMED, Calibration
 from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.results import Hypothesis, HypothesisTest
 from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
@@ -48,7 +48,7 @@ def lr_test(
     model: Any = None,
     *,
     calibration: str = "auto",
-    n_boot: int = 999,
+    n_boot: int | None = None,
     n_jobs: int = 1,
     simulate: Simulate | None = None,
     random_seed: options.RandomSeed = None,
@@ -64,10 +64,12 @@ def lr_test(
     model : pymc.Model, optional
         Also a frozen, Bambi or wrapped model. Defaults to the enclosing ``with`` block.
     calibration : {"auto", "asymptotic", "bootstrap", "bartlett"}
-        ``"auto"`` is chi-square, or chi-bar-square on a boundary, where that theory holds, and the
-        bootstrap where it does not.
-    n_boot : int
-        Data sets to simulate from the restricted fit.
+        ``"auto"`` is right in small samples too: t or F for normal linear and mixed models,
+        chi-square where the sample is large enough, and a simulation elsewhere. ``"asymptotic"``
+        is always chi-square, or chi-bar-square on a boundary.
+    n_boot : int, optional
+        Data sets to simulate from the restricted fit. By default 999 for ``"bootstrap"`` and
+        ``"bartlett"``, and for ``"auto"`` as many as the p-value needs.
     n_jobs : int
         Processes for them, through joblib. The answer does not depend on it.
     simulate : callable, optional
@@ -90,9 +92,7 @@ def lr_test(
     >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
     4.00 on 1 df, p = 0.046
     """
-    how = Calibration(
-        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
-    )
+    how = Calibration(calibration, n_boot, n_jobs, simulate, random_seed, progressbar)
     if _is_model(h0) and not isinstance(model, str | Mapping):
         result = nested_test(Nested(wrap(h0), wrap(model)), how)
     else:
@@ -110,7 +110,7 @@ def wald_test(
     covariance: str = "model",
     clusters: Any = None,
     calibration: str = "auto",
-    n_boot: int = 999,
+    n_boot: int | None = None,
     n_jobs: int = 1,
     simulate: Simulate | None = None,
     random_seed: options.RandomSeed = None,
@@ -125,9 +125,12 @@ def wald_test(
     h0 : str or dict
     information : {"observed", "expected", "null"}
         At the estimate, or for ``"null"`` the expected information at the restricted fit.
-    covariance : {"model", "sandwich"}
+    covariance : {"model", "sandwich", "HC0", "HC3"}
     clusters : array-like or dict, optional
         For the sandwich: a label for each observation.
+    calibration : str
+        As in `lr_test`; or, for a normal mixed model, ``"kenward_roger"`` or ``"satterthwaite"``,
+        which make the statistic an F with `df` and `df_denominator` degrees of freedom.
 
     Returns
     -------
@@ -142,12 +145,10 @@ def wald_test(
     >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
     4.00 on 1 df, p = 0.046
     """
-    how = Calibration(
-        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
-    )
-    result = _tested(h0, model).test(
-        _statistic_options("wald", information, covariance, clusters), how
-    )
+    choice = _statistic_options("wald", information, covariance, clusters)
+    kinds = KINDS if choice.robust else (*KINDS, *NAMED)
+    how = Calibration(calibration, n_boot, n_jobs, simulate, random_seed, progressbar, kinds)
+    result = _tested(h0, model).test(choice, how)
     warn_of(result.findings)
     return result
 
@@ -161,7 +162,7 @@ def score_test(
     covariance: str = "model",
     clusters: Any = None,
     calibration: str = "auto",
-    n_boot: int = 999,
+    n_boot: int | None = None,
     n_jobs: int = 1,
     simulate: Simulate | None = None,
     random_seed: options.RandomSeed = None,
@@ -175,9 +176,9 @@ def score_test(
     ----------
     h0 : str or dict
     information : {"auto", "expected", "observed"}
-        ``"observed"`` is on the natural scale. ``"auto"`` is expected where that is exact, else
-        observed if that is positive definite, else expected by simulation.
-    covariance : {"model", "sandwich"}
+        ``"observed"`` is on the natural scale. ``"auto"`` is expected, unless the model cannot
+        simulate its data.
+    covariance : {"model", "sandwich", "HC0", "HC3"}
     clusters : array-like or dict, optional
         For the sandwich: a label for each observation.
 
@@ -194,9 +195,7 @@ def score_test(
     >>> print(f"{test.statistic:.2f} on {test.df} df, p = {test.p_value:.3f}")
     4.00 on 1 df, p = 0.046
     """
-    how = Calibration(
-        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
-    )
+    how = Calibration(calibration, n_boot, n_jobs, simulate, random_seed, progressbar)
     result = _tested(h0, model).test(
         _statistic_options("score", information, covariance, clusters), how
     )
@@ -212,7 +211,7 @@ def hypothesis(
     covariance: str = "model",
     clusters: Any = None,
     calibration: str = "auto",
-    n_boot: int = 999,
+    n_boot: int | None = None,
     n_jobs: int = 1,
     simulate: Simulate | None = None,
     random_seed: options.RandomSeed = None,
@@ -234,9 +233,7 @@ def hypothesis(
     >>> pma.hypothesis("mu = 0", model).table["statistic"].round(2).to_dict()
     {'lr': 4.0, 'wald': 4.0, 'score': 4.0}
     """
-    how = Calibration(
-        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
-    )
+    how = Calibration(calibration, n_boot, n_jobs, simulate, random_seed, progressbar)
     tested, tests, errors = _tested(h0, model), {}, {}
     choices = [
         _statistic_options(*kind, covariance, clusters)

@@ -10,16 +10,16 @@ from pymc_asymptotics.fitting.covariance.information import (
     expected_information,
     simulated_scores,
 )
+from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.restricted import RestrictedFit
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.differences import along
-from pymc_asymptotics.numerics.linalg.dense import is_semidefinite, pseudo_root
+from pymc_asymptotics.numerics.linalg.dense import is_semidefinite
 from pymc_asymptotics.objectives.constrained.equations import Equations
 
-WORTH_SIMULATING = 0.005  # estimated seconds for each simulated data set
-SIMULATED_SCORES = (5000, 20_000)  # the fewest, and the most where they take under a second
+SIMULATED_SCORES = (400, 20_000)  # the fewest, and the most where they take under a second
 NEARNESS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the t at which an edge's derivatives may be taken
 
 
@@ -127,19 +127,17 @@ class NullScore:
     def exact(self) -> np.ndarray | None:
         return exact_information(self.problem, self.x, self.basis)
 
-    def expected(self, rng: np.random.Generator) -> np.ndarray:
+    def expected(self, rng: np.random.Generator, score: np.ndarray | None = None) -> np.ndarray:
+        """Given a `score`, a simulation is only as long as its statistic needs."""
         if self.exact is not None:
             return self.exact
         if not self.on_boundary.any():
-            whiten = (
-                pseudo_root(self.observed)
-                if is_semidefinite(self.observed)
-                else np.eye(len(self.score))
-            )
-            back = np.linalg.pinv(whiten)
-            return (
-                back.T @ expected_information(self.problem, self.x, self.basis @ whiten, rng) @ back
-            )
+            values, vectors = np.linalg.eigh(np.nan_to_num(self.observed))
+            kept = np.abs(values) > 1e-9 * np.abs(values).max()
+            whiten = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
+            focus, back = None if score is None else score @ whiten, np.linalg.pinv(whiten)
+            found = expected_information(self.problem, self.x, self.basis @ whiten, rng, focus)
+            return back.T @ found @ back
         # Beside an edge a simulated Hessian is all noise, but the scores' variance is not.
         size = sum(y.size for y in self.problem.snapshot.observations.values())
         wanted = afford(1, self.problem.objective.cost.gradient, *SIMULATED_SCORES)
@@ -153,16 +151,14 @@ class NullScore:
 
     def information(self, kind: str, rng: np.random.Generator) -> tuple[np.ndarray, str]:
         """The matrix, never indefinite, and which kind it is."""
-        if kind == "expected" or (kind == "auto" and self.exact is not None):
-            return self.expected(rng), "expected"
+        if kind == "expected" or (
+            kind == "auto" and not by_record(self.problem).simulator.obstacle
+        ):
+            return self.expected(rng, self.score), "expected"
         if is_semidefinite(self.observed):
             return self.observed, "observed"
-        # Unasked, simulation is not worth hundreds of fits of a large set of latents.
-        costly = len(self.score) * self.problem.objective.cost.gradient > WORTH_SIMULATING
-        if kind == "observed" or costly or self.problem.simulator.obstacle:
-            raise ModelError(
-                "The observed information is not positive definite at the restricted fit, as is "
-                "common far from the maximum. Use `pma.lr_test`"
-                + ("." if self.problem.simulator.obstacle else ", or `information='expected'`.")
-            )
-        return self.expected(rng), "expected"
+        raise ModelError(
+            "The observed information is not positive definite at the restricted fit, as is "
+            "common far from the maximum. Use `pma.lr_test`"
+            + ("." if kind == "auto" else ", or `information='expected'`.")
+        )

@@ -36,6 +36,8 @@ class HypothesisTest(Displayed):
         The information and covariance used.
     replicates : numpy.ndarray or None
         The simulated statistics, NaN where a refit failed.
+    df_denominator : float or None
+        If the reference is t or F.
     """
 
     test: str
@@ -47,6 +49,7 @@ class HypothesisTest(Displayed):
     findings: tuple[Finding, ...] = ()
     details: str = ""
     replicates: np.ndarray | None = None
+    df_denominator: float | None = None
 
     def _panel(self) -> Panel:
         details = f" ({self.details})" if self.details else ""

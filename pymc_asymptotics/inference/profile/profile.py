@@ -17,7 +17,8 @@ from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, requ
 from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate
-from pymc_asymptotics.inference.hypotheses.calibration.p_value import Calibration
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import Verdict, simulated
+from pymc_asymptotics.inference.hypotheses.calibration.simulation import Calibration
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     model_caveats,
@@ -26,9 +27,9 @@ from pymc_asymptotics.inference.hypotheses.caveats import (
     support_boundaries,
 )
 from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, scalar_of
-from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
-from pymc_asymptotics.inference.hypotheses.testing import NullTest
+from pymc_asymptotics.inference.hypotheses.testing import LR, NullTest
 from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
+from pymc_asymptotics.inference.profile.cutoffs import default_cutoffs
 from pymc_asymptotics.inference.profile.result import Interval, Profile
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
 from pymc_asymptotics.numerics.threads import numerical_work
@@ -42,7 +43,7 @@ def profile(
     *,
     ci_prob: float = 0.95,
     calibration: str = "auto",
-    n_boot: int = 999,
+    n_boot: int | None = None,
     n_jobs: int = 1,
     simulate: Simulate | None = None,
     random_seed: options.RandomSeed = None,
@@ -58,8 +59,8 @@ def profile(
         Also a frozen, Bambi or wrapped model. Defaults to the enclosing ``with`` block.
     ci_prob : float
     calibration, n_boot, n_jobs, simulate, random_seed, progressbar
-        As in `lr_test`. A simulated cutoff is calibrated once: at the estimate, or at the
-        interval's finite limit if the estimate is an end of the range.
+        As in `lr_test`. The default calibrates each limit by that test. A bootstrap is run once:
+        at the estimate, or at the interval's finite limit if the estimate is an end of the range.
 
     Returns
     -------
@@ -75,9 +76,7 @@ def profile(
     1.02 to 7.24
     """
     ci_prob = options.probability("ci_prob", ci_prob)
-    how = Calibration(
-        calibration, n_boot, n_jobs, simulate, options.generator(random_seed), progressbar
-    )
+    how = Calibration(calibration, n_boot, n_jobs, simulate, random_seed, progressbar)
     wrapped = wrap(model)
     words, graph = scalar_of(wrapped.likelihood(), target)
     equation = equations_from(wrapped.likelihood(), graph)
@@ -89,18 +88,19 @@ def profile(
         raise HypothesisError(
             f"{words} does not vary with the parameters, or is undefined at the estimate."
         )
-    cutoff = float(chdtri(1, 1 - ci_prob))
-    findings = model_caveats(checks)
-    traced, limits = _traced(problem, optimum, equation, cutoff, checks.modes.optima)
-    impossible = support_boundaries(problem, traced.optimum)
-    if how.kind in ("bootstrap", "bartlett") or (how.kind == "auto" and impossible.any()):
+    cutoffs, findings = [float(chdtri(1, 1 - ci_prob))] * 2, model_caveats(checks)
+    traced, limits = _traced(problem, optimum, equation, cutoffs, checks.modes.optima)
+    impossible, verdicts = support_boundaries(problem, traced.optimum), list[Verdict]()
+    if how.is_bootstrap or (how.kind == "auto" and impossible.any()):
         tested = NullTest(wrapped, {words: _calibration_point(traced, limits, impossible)})
-        simulated = partial(tested.simulate, StatisticOptions("lr"), simulate)
-        values, failures = how.replicates(simulated, problem)
-        bartlett = how.kind == "bartlett"
-        cutoff = float(cutoff * np.nanmean(values) if bartlett else np.nanquantile(values, ci_prob))
-        findings = [f for f in findings if f.severity != "calibration"] + failures
-        traced, limits = _traced(problem, traced.optimum, equation, cutoff, traced.others)
+        values = how.replicates(partial(tested.simulate, LR, simulate), problem)
+        bartlett, verdicts = how.kind == "bartlett", [simulated(np.nan, "{}", values, values)]
+        cutoff = cutoffs[0] * np.nanmean(values) if bartlett else np.nanquantile(values, ci_prob)
+        cutoffs = [float(cutoff)] * 2
+    elif how.kind == "auto":
+        cutoffs, verdicts = default_cutoffs(traced, limits, cutoffs[0], words, how)
+    if cutoffs != [float(chdtri(1, 1 - ci_prob))] * 2:
+        traced, limits = _traced(problem, traced.optimum, equation, cutoffs, traced.others, traced)
     if names := problem.density.owners(impossible):
         finding = moving_support(names)
         if how.kind in ("auto", "bootstrap"):
@@ -109,12 +109,16 @@ def profile(
         findings.append(finding)
     interval = Interval(*map(traced.scale.value, limits))
     findings += _limit_findings(words, traced, interval, equation.jacobian(shaken)[0] != 0)
-    curve = traced.curve(limits)
-    for value, inside in traced.exceptions(limits, cutoff)[:1]:
-        verdict = "inside this one, is rejected" if inside else "outside this one, is not rejected"
+    for verdict in verdicts:
+        findings = list(dict.fromkeys(verdict.left(tuple(findings))))
+    curve, cutoff = traced.curve(limits), float(np.mean(cutoffs))
+    odd = [each for each in traced.exceptions(limits, max(cutoffs)) if each[1]]
+    odd += [each for each in traced.exceptions(limits, min(cutoffs)) if not each[1]]
+    for value, inside in odd[:1]:
+        state = "inside this one, is rejected" if inside else "outside this one, is not rejected"
         message = (
             f"The values of {words} that the data allow are not one interval: "
-            f"{format_number(value)}, {verdict}."
+            f"{format_number(value)}, {state}."
         )
         remedy = "See `.plot()`, and test other values with `pma.lr_test`."
         findings.append(Finding("non_normal", (), message, remedy))
@@ -125,14 +129,20 @@ def profile(
 
 
 def _traced(
-    problem: Problem, optimum: Optimum, target: Equations, cutoff: float, others: Sequence[Optimum]
+    problem: Problem,
+    optimum: Optimum,
+    target: Equations,
+    cutoffs: list[float],
+    others: Sequence[Optimum],
+    traced: ProfileCurve | None = None,
 ) -> tuple[ProfileCurve, list[float]]:
     """The limits, starting again whenever a restricted fit beats the maximum."""
     for _ in range(5):
         try:
-            traced = ProfileCurve(problem, optimum, target, others)
-            return traced, [traced.limit(side, cutoff) for side in (-1, 1)]
+            traced = traced or ProfileCurve(problem, optimum, target, others)
+            return traced, list(map(traced.limit, (-1, 1), cutoffs, strict=True))
         except HigherMaximumError as higher:
+            traced = None
             optimum, others = restarted(problem, optimum, higher.x), [*others, optimum]
     raise NoMaximumError("The profile keeps finding higher maxima. See what `pma.diagnose` says.")
 

@@ -32,7 +32,7 @@ class Profile(Displayed):
     curve : pandas.DataFrame
         Columns `value`, `logp` and `deviance`, twice the fall from the maximum.
     cutoff : float
-        The deviance at the limits.
+        The deviance at the limits; its mean, if they are calibrated apart.
     ci_prob : float
     findings : tuple of Finding
     """

@@ -56,6 +56,21 @@ def simulated(
     }
 
 
+def redrawable(null: Null, choice: StatisticOptions, simulate: Simulate | None) -> Null:
+    """With a row for each record that a weight counts."""
+    plain = simulate is None and choice.clusters is None
+    if plain and (records := by_record(null.problem)) is not null.problem:
+        return null.on(records, None if choice.test == "score" else null.full)
+    return null
+
+
+def null_data(null: Null, simulate: Simulate | None, rng: np.random.Generator, count: int) -> Data:
+    fit = null.fit
+    assert fit is not None
+    boundary = fit.restriction.boundary + fit.everywhere(fit.optimum.boundary)
+    return simulated(null.problem, fit.x, boundary, simulate, rng, count)
+
+
 def null_statistics(
     null: Null,
     choice: StatisticOptions,
@@ -63,17 +78,21 @@ def null_statistics(
     rng: np.random.Generator,
     count: int,
 ) -> np.ndarray:
-    plain = simulate is None and choice.clusters is None
-    if plain and (records := by_record(null.problem)) is not null.problem:
-        null = null.on(records, None if choice.test == "score" else null.full)
+    data = null_data(null, simulate, rng, count)
+    return (
+        ratios(*refits(null), data) if choice.test == "lr" else one_by_one(null, choice, data, rng)
+    )
+
+
+def one_by_one(
+    null: Null, choice: StatisticOptions, data: Data, rng: np.random.Generator
+) -> np.ndarray:
+    """A Wald or score statistic, by the same steps as for the real data."""
     fit = null.fit
     assert fit is not None
-    boundary = fit.restriction.boundary + fit.everywhere(fit.optimum.boundary)
-    data = simulated(null.problem, fit.x, boundary, simulate, rng, count)
-    if choice.test == "lr":
-        return ratios(*refits(null), data)
-    values, start = np.full(count, np.nan), null.problem.space.drawn_in(fit.x, 0)
-    for row in range(count):
+    values = np.full(len(next(iter(data.values()))), np.nan)
+    start = null.problem.space.drawn_in(fit.x, 0)
+    for row in range(len(values)):
         problem = null.problem.observing({name: y[row] for name, y in data.items()})
         try:
             replica = null.on(problem, None)
@@ -105,17 +124,20 @@ def _unpacked(packed: bytes) -> _Task:
     return _Task(cloudpickle.loads(packed))
 
 
+def batch_size(problem: Problem, most: int) -> int:
+    rows = sum(y.size for y in problem.snapshot.observations.values()) + problem.density.size**2
+    return int(np.clip(1e6 // max(rows, 1), 5, most))
+
+
 def bootstrap(
     batch: Callable[[np.random.Generator, int], np.ndarray],
-    problem: Problem,
     replicates: int,
+    size: int,
     rng: np.random.Generator,
     n_jobs: int,
     progressbar: bool,
 ) -> np.ndarray:
     """`batch(rng, count)` gives simulated statistics; it is sent to workers, so it must pickle."""
-    rows = sum(y.size for y in problem.snapshot.observations.values()) + problem.density.size**2
-    size = int(np.clip(1e6 // max(rows, 1), 5, 250))
     counts = [min(size, replicates - start) for start in range(0, replicates, size)]
     results = run_batches(_Task(batch), counts, rng, n_jobs, progressbar, "Bootstrapping")
     return np.concatenate(list(results))

@@ -1,127 +1,133 @@
-"""From a statistic to a p-value."""
+"""P-values from large-sample theory, and from a bootstrap."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_asymptotics.errors import ModelError, OptionError
-from pymc_asymptotics.findings import Finding, Severity
-from pymc_asymptotics.fitting import options
+from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, bootstrap
+from pymc_asymptotics.inference.hypotheses.calibration.simulation import (
+    N_BOOT,
+    Batches,
+    Calibration,
+    failures,
+    usable,
+)
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
+from pymc_asymptotics.numerics.fitted_tails import PeaksOverThreshold, counted
 from pymc_asymptotics.numerics.linalg.dense import pseudo_root
 from pymc_asymptotics.numerics.null_distributions import (
     ChiBarSquare,
     NullDistribution,
+    ScaledF,
     cone_weights,
 )
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """The user's choices."""
+class Verdict:
+    """A p-value with its source in `words`. It `settles` the kinds of doubt that it allows for.
 
-    kind: str
-    n_boot: int
-    n_jobs: int
-    simulate: Simulate | None
-    rng: np.random.Generator
-    progressbar: bool
+    `factor` is a simulated Bartlett factor.
+    """
 
-    def __post_init__(self) -> None:
-        options.one_of("calibration", self.kind, ["auto", "asymptotic", "bootstrap", "bartlett"])
-        object.__setattr__(self, "n_boot", options.count("n_boot", self.n_boot))
-        options.jobs(self.n_jobs)
-        if self.simulate is not None and not callable(self.simulate):
-            raise OptionError("`simulate` must be a function of `(rng, estimate)`.")
+    p_value: float
+    words: str
+    settles: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    replicates: np.ndarray | None = None
+    df_denominator: float | None = None
+    factor: float | None = None
 
-    def simulates(self, irregularity: Finding | None) -> bool:
-        return self.kind != "asymptotic" and (self.kind != "auto" or irregularity is not None)
+    @classmethod
+    def of(cls, statistic: float, law: NullDistribution, *settles: str) -> Verdict:
+        below = law.df_denominator if isinstance(law, ScaledF) else None
+        return cls(law.sf(statistic), str(law), settles, df_denominator=below)
 
-    def replicates(
-        self, batch: Callable[[np.random.Generator, int], np.ndarray], problem: Problem
-    ) -> tuple[np.ndarray, list[Finding]]:
-        values = bootstrap(batch, problem, self.n_boot, self.rng, self.n_jobs, self.progressbar)
-        values.setflags(write=False)
-        if not (failed := int(np.isnan(values).sum())):
-            return values, []
-        if failed == len(values):
-            raise ModelError("Every bootstrap refit failed. See what `pma.diagnose` says.")
-        message = (
-            f"{failed} of {len(values)} bootstrap refits failed, and are left out of the p-value."
+    def left(self, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        kept = (f for f in findings if not (f.severity == "calibration" and f.kind in self.settles))
+        return *kept, *self.findings
+
+    def given(self, test: HypothesisTest) -> HypothesisTest:
+        return replace(
+            test,
+            p_value=float(self.p_value),
+            null_distribution=self.words,
+            findings=self.left(test.findings),
+            replicates=self.replicates,
+            df_denominator=self.df_denominator,
         )
-        remedy = (
-            f"Counting them either way could move it by up to {failed / (len(values) + 1):.2g}."
-        )
-        severity: Severity = "note" if failed < 0.005 * len(values) else "warning"
-        return values, [Finding("failed_refits", (), message, remedy, {"failed": failed}, severity)]
+
+
+SIMULATION_SETTLES = "few_groups", "boundary", "nonidentified", "nonsmooth", "non_normal"
+
+
+def simulated(p_value: float, words: str, table: np.ndarray, values: np.ndarray) -> Verdict:
+    words = words.format(f"{len(usable(table)):,} data sets simulated from the restricted fit")
+    return Verdict(p_value, words, SIMULATION_SETTLES, tuple(failures(table)), values)
+
+
+def instead(verdict: Verdict, irregularity: Finding | None) -> Verdict:
+    remedy = "The p-value is simulated instead."
+    notes = [replace(irregularity, remedy=remedy, severity="note")] if irregularity else []
+    return replace(verdict, findings=(*notes, *verdict.findings))
 
 
 def asymptotic(
     null: Null | None, df: int, rng: np.random.Generator, covariance: np.ndarray | None = None
-) -> NullDistribution:
+) -> ChiBarSquare:
     boundaries = 0 if null is None else min(int(np.count_nonzero(null.restriction.boundary)), df)
     if boundaries < 2 or null is None or null.fit is None:
         return ChiBarSquare(df, (0.5, 0.5) if boundaries else (1.0,))
     if covariance is None:
         at_null = NullScore(null.problem, null.fit)
-        kind = "auto" if null.problem.simulator.obstacle else "expected"
-        root = pseudo_root(at_null.information(kind, rng)[0])[at_null.on_boundary]
+        root = pseudo_root(at_null.information("auto", rng)[0])[at_null.on_boundary]
         covariance = root @ root.T
     if len(covariance) > df or np.linalg.cond(covariance) > 1e12:
         return ChiBarSquare(df, (0.5, 0.5))  # conservative for any cone
     return ChiBarSquare(df, cone_weights(covariance))
 
 
-def calibrated(
-    result: HypothesisTest,
-    calibration: Calibration,
-    irregularity: Finding | None,
-    theory: Callable[[], NullDistribution],
-    batch: Callable[[np.random.Generator, int], np.ndarray],
+def bootstrapped(
+    statistic: float,
+    how: Calibration,
+    batch: Batches,
     problem: Problem,
-) -> HypothesisTest:
-    """`result` with its p-value and reference distribution."""
-    statistic, findings = result.statistic, list(result.findings)
-    if np.isinf(statistic):
-        return replace(
-            result, p_value=0.0, null_distribution="not needed: the null makes the data impossible"
+    theory: Callable[[], ChiBarSquare],
+) -> Verdict:
+    """By name: the share of simulated statistics that are as large, or Bartlett's rescaling."""
+    values = how.replicates(batch, problem)
+    if how.kind == "bootstrap":
+        return simulated(
+            counted(usable(values), statistic), "a parametric bootstrap of {}", values, values
         )
-    if not calibration.simulates(irregularity):
-        reference = theory()
-        findings += [irregularity] if irregularity else []
-        return replace(
-            result,
-            p_value=reference.sf(statistic),
-            null_distribution=str(reference),
-            findings=tuple(findings),
-        )
-    values, failures = calibration.replicates(batch, problem)
-    usable = values[~np.isnan(values)]
-    if calibration.kind == "bartlett":
-        reference = theory()
-        factor = usable.mean() / reference.mean
-        p_value = reference.sf(statistic / max(factor, 1e-300))
-        words = (
-            f"{reference}, scaled by a Bartlett factor of {factor:.3g} from {len(usable)} "
-            "simulations"
-        )
-        findings += [irregularity] if irregularity else []
-    else:
-        p_value = (1 + np.sum(usable >= statistic * (1 - 1e-7) - 1e-7)) / (1 + len(usable))
-        words = f"a parametric bootstrap of {len(usable)} data sets from the restricted fit"
-        findings = [f for f in findings if f.severity != "calibration"]
-        if irregularity:
-            remedy = "The p-value is simulated instead."
-            findings.append(replace(irregularity, remedy=remedy, severity="note"))
-    return replace(
-        result,
-        p_value=float(p_value),
-        null_distribution=words,
-        findings=(*findings, *failures),
-        replicates=values,
-    )
+    law = theory()
+    factor = max(usable(values).mean() / law.mean, 1e-300)
+    words = f"{law}, scaled by a Bartlett factor of {factor:.3g} from {{}}"
+    return replace(simulated(law.sf(statistic / factor), words, values, values), settles=())
+
+
+def with_fitted_tail(
+    statistic: float,
+    how: Calibration,
+    batch: Batches,
+    problem: Problem,
+    law: ChiBarSquare,
+    each: float,
+    least: int = N_BOOT,
+    read: Callable[[np.ndarray], np.ndarray] = lambda table: table,
+) -> Verdict:
+    """Where no theory gives the statistic's law, other than the rough shape of its tail."""
+
+    def tail(table: np.ndarray) -> PeaksOverThreshold:
+        return PeaksOverThreshold(read(usable(table)), law)
+
+    table = how.until_precise(batch, problem, each, lambda t: tail(t)(statistic), least)
+    fitted = tail(table)
+    p_value = fitted(statistic)[0]
+    words = "a parametric bootstrap of {}"
+    words += ", with a fitted tail" * (p_value != counted(fitted.values, statistic))
+    return simulated(p_value, words, table, table if table.ndim == 1 else fitted.values)

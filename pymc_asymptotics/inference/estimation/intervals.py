@@ -1,0 +1,174 @@
+"""The limits and p-values of a fit's table, with the small-sample correction."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+from scipy.special import chdtrc, ndtri, stdtr, stdtrit
+
+from pymc_asymptotics.fitting.covariance.units import by_record
+from pymc_asymptotics.fitting.delta import delta
+from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.ranges import ranges, wald_limits
+from pymc_asymptotics.fitting.small_sample.contours import Contours
+from pymc_asymptotics.fitting.small_sample.control import refit_seconds
+from pymc_asymptotics.inference.estimation.pivots import MOST_SCREENED, Pivot, Pivots, screened
+from pymc_asymptotics.inference.estimation.source import Source
+from pymc_asymptotics.numerics.budget import afford
+from pymc_asymptotics.numerics.threads import numerical_work
+from pymc_asymptotics.objectives.outputs import Outputs
+
+type Table = dict[str, np.ndarray]  # by variable: rows of lower limits, upper ones and p-values
+
+SKEWED = 0.08  # a third derivative that moves a 95% limit by a twentieth of a standard error
+SECONDS = 1.0  # estimated: for a table's profiles, and again for their Bartlett factors
+SIMULATIONS = 100, 2000  # the fewest that improve on a formula, and the most
+SMALL_VARIABLE = 10  # elements; a longer Deterministic is a column of the data, and not profiled
+
+
+def _free_of_latents(problem: Problem, name: str) -> bool:
+    density = problem.density
+    sources = {density.u, *(problem.snapshot.values[each] for each in density.omitted)}
+    return sources.isdisjoint(ancestors([density.quantities[name]]))
+
+
+def _leading(problem: Problem) -> Outputs:
+    """The parameters and the short Deterministics of them, as far as they are few."""
+    names, count = list[str](), 0
+    for name, shape in problem.quantities.shapes.items():
+        short = name in problem.density.parameters or math.prod(shape) <= SMALL_VARIABLE
+        fits = count + math.prod(shape) <= MOST_SCREENED
+        if short and fits and _free_of_latents(problem, name):
+            names, count = [*names, name], count + math.prod(shape)
+    return problem.chosen(tuple(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Each variable's are worked out when they are first asked for."""
+
+    source: Source
+    _known: dict[float, Table] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Intervals, (self.source, self._known)
+
+    @cached_property
+    def pivots(self) -> Pivots:
+        return Pivots(self.source)
+
+    def table(self, plain: dict[str, np.ndarray], ci_prob: float) -> Table:
+        """For the variables whose estimates and standard errors are the rows of `plain`."""
+        known = self._known.setdefault(ci_prob, {})
+        if wanted := {name: rows for name, rows in plain.items() if name not in known}:
+            with numerical_work():
+                known |= self._computed(wanted, ci_prob)
+        return {name: known[name] for name in plain}
+
+    def _computed(self, plain: dict[str, np.ndarray], ci_prob: float) -> Table:
+        problem, table = self.source.maximum.problem, dict[str, np.ndarray]()
+        free = tuple(name for name in plain if _free_of_latents(problem, name))
+        if others := {n: problem.density.quantities[n] for n in plain if n not in free}:
+            table |= self._by_pivots(problem.joint_outputs(others), plain, ci_prob, False)
+        if free:
+            table |= self._by_pivots(problem.chosen(free), plain, ci_prob, True)
+        if free and self.pivots.is_model_based:
+            for name, rows in self._by_likelihood(ci_prob).items():
+                if name in table:
+                    usable = ~np.isnan(rows) & np.isfinite(plain[name][1])
+                    usable[2] &= ~np.isnan(table[name][2])
+                    table[name] = np.where(usable, rows, table[name])
+        return table
+
+    @np.errstate(all="ignore")
+    def _by_pivots(self, outputs: Outputs, plain: Table, ci_prob: float, tested: bool) -> Table:
+        problem, optimum, _ = self.source.maximum
+        estimate, se = np.hstack([plain[name] for name in outputs.graphs])
+        pivot = Pivot(estimate, se, np.full(len(se), np.inf))
+        if (better := self.pivots.of(outputs)) is not None:
+            usable = np.isfinite(better.scale + se) & (better.df > 0)
+            for name, span in outputs.spans.items():  # a missing response has a spread of its own
+                usable[span] &= not any(
+                    name in (n, n.removesuffix("_unobserved")) for n in problem.density.omitted
+                )
+            pivot = Pivot(*(np.where(usable, *pair) for pair in zip(better, pivot, strict=True)))
+        ends, df = ranges(problem, outputs, optimum.x), np.minimum(pivot.df, 1e15)
+        limits = wald_limits(pivot.centre, stdtrit(df, 0.5 + ci_prob / 2) * pivot.scale, ends)
+        testable = tested & (ends[0] < 0) & (ends[1] > 0) & (pivot.scale > 0)
+        p_value = np.where(testable, 2 * stdtr(df, -np.abs(pivot.centre / pivot.scale)), np.nan)
+        rows = np.vstack([limits, p_value])
+        return {name: rows[:, span] for name, span in outputs.spans.items()}
+
+    @np.errstate(all="ignore")
+    def _by_likelihood(self, ci_prob: float) -> Table:
+        """For the leading quantities whose estimates are too skewed for a pivot; NaN for others."""
+        source, model = self.source, self.source.normal
+        problem, optimum, _ = source.maximum
+        restricted = model.restricted if self.pivots.mixed else None
+        outputs = _leading(restricted.problem if restricted else problem)
+        if not outputs.graphs:
+            return {}
+        rows = np.full((3, sum(map(math.prod, outputs.shapes.values()))), np.nan)
+        if model.linear:
+            steps = np.diag(1 / optimum.scale)[model.coefficients.coordinates]
+            scales = ~outputs.slopes((optimum.x,), steps).any(0)
+            rows[:2, scales] = np.sort(outputs.flat(model.linear.scale_limits(ci_prob)), 0)[
+                :, scales
+            ]
+        elif restricted:
+            own, inner = restricted.problem, restricted.optimum
+            if len(kept := np.flatnonzero(delta(own, inner, outputs).se > 0)) and _affordable(
+                own, kept
+            ):
+                targets = np.outer([-1, 1], ndtri(0.5 + ci_prob / 2) + 0 * kept)
+                ends = ranges(own, outputs, inner.x)[:, kept]
+                rows[:2, kept] = Contours(own, inner, outputs, kept).limits(targets, ends)
+            self._fill_by_profiles(rows, problem.chosen(tuple(outputs.graphs)), ci_prob, True)
+        else:
+            self._fill_by_profiles(rows, outputs, ci_prob, False)
+        return {name: rows[:, span] for name, span in outputs.spans.items()}
+
+    def _fill_by_profiles(
+        self, rows: np.ndarray, outputs: Outputs, ci_prob: float, tested_only: bool
+    ) -> None:
+        problem, optimum, _ = self.source.maximum
+        found, ends = delta(problem, optimum, outputs), ranges(problem, outputs, optimum.x)
+        kept = np.flatnonzero((found.se > 0) & ((ends[0] < 0) & (ends[1] > 0) | (not tested_only)))
+        if tested_only and (np.abs(found.value) < found.se)[kept].all():
+            return  # no correction would make any of them significant
+        if not len(kept) or not _affordable(problem, kept[:1]):
+            return
+        smallness = screened(self.source, found.jacobian[:, kept])
+        testable = ((ends[0] < 0) & (ends[1] > 0))[kept]
+        statistics = testable * (found.value / found.se)[kept] ** 2
+        rough = smallness.each_matters(statistics, False) | (np.abs(smallness.skewness) > SKEWED)
+        if not rough.any() or not _affordable(problem, kept[rough]):
+            return
+        contours, testable = Contours(problem, optimum, outputs, kept[rough]), testable[rough]
+        shift, factor, kept = np.zeros(rough.sum()), np.ones(rough.sum()), kept[rough]
+        if smallness.each_matters(statistics, True).any():
+            count = afford(SECONDS, (len(kept) + 1) * refit_seconds(problem), 0, SIMULATIONS[1])
+            if count >= SIMULATIONS[0] and not by_record(problem).simulator.obstacle:
+                shift, factor = contours.simulated_moments(count)
+            else:
+                bias, spread = (each[rough] for each in smallness.dispersion)
+                factor = np.where(testable, 1 / (1 - bias - spread / 4).clip(0.1), 1)
+        # A scale's limits leave equal tails, since its estimate is biased; a test's are its dual.
+        steps = np.diag(1 / optimum.scale)[self.source.normal.coefficients.coordinates]
+        scales = ~testable & ~outputs.slopes((optimum.x,), steps).any(0)[kept]
+        shift = np.where(scales & (factor - shift**2 > 0.9), shift, 0)
+        spread = np.sqrt(np.where(scales, np.maximum(factor - shift**2, 1), factor))
+        targets = np.outer([-1, 1], ndtri(0.5 + ci_prob / 2) * spread) - shift
+        rows[:2, kept] = contours.limits(targets, ends[:, kept])
+        if len(tested := kept[testable]):
+            at_zero = Contours(problem, optimum, outputs, tested)
+            deviances = at_zero.deviances_at_zero(found.value[tested], found.se[tested])
+            rows[2, tested] = chdtrc(1, deviances / factor[testable])
+
+
+def _affordable(problem: Problem, rows: np.ndarray) -> bool:
+    """Each row has two or three paths, of about three refits each."""
+    return 8 * len(rows) * refit_seconds(problem) < SECONDS

@@ -1,0 +1,100 @@
+"""For any quantities of a fit: the centre, scale and degrees of freedom of a t interval."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.fitting.covariance.units import sampling_weights
+from pymc_asymptotics.fitting.delta import delta
+from pymc_asymptotics.fitting.reml import reml_optimum
+from pymc_asymptotics.fitting.small_sample.normal_theory import NormalTheory
+from pymc_asymptotics.fitting.small_sample.smallness import MOST_DIRECTIONS, Smallness
+from pymc_asymptotics.inference.estimation.source import Source
+from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.objectives.outputs import Outputs
+
+MOST_SCREENED = 64  # quantities that are judged one by one; of more, a few speak for all
+
+
+class Pivot(NamedTuple):
+    centre: np.ndarray
+    scale: np.ndarray
+    df: np.ndarray
+
+
+def screened(source: Source, slopes: np.ndarray) -> Smallness:
+    """Along the columns of `slopes`, or a few of them if they are many."""
+    problem, optimum, _ = source.maximum
+    ways = slopes.T[np.isfinite(slopes.sum(0)) & slopes.any(0)]
+    ways = ways[:: 1 if len(ways) <= MOST_SCREENED else len(ways) // MOST_DIRECTIONS]
+    ways = ways / np.linalg.norm(ways, axis=1, keepdims=True)
+    return Smallness(problem, optimum.x, optimum.root, ways)
+
+
+@dataclass(frozen=True, eq=False)
+class Pivots:
+    source: Source
+
+    @cached_property
+    def is_model_based(self) -> bool:
+        """Whether the likelihood's own small-sample theory applies."""
+        source, (problem, optimum, _) = self.source, self.source.maximum
+        smooth = optimum.outcome == "maximum" and optimum.root.size and not optimum.kink.any()
+        plain = smooth and source.target == "likelihood" and not problem.state
+        return bool(plain) and not source.covariance.robust and not sampling_weights(problem)
+
+    @cached_property
+    def smallness(self) -> Smallness:
+        """Of the parameters."""
+        return screened(self.source, delta(*self.source.maximum[:2]).jacobian)
+
+    @cached_property
+    def is_small(self) -> bool:
+        return bool(self.smallness.each_matters(np.zeros(len(self.smallness.ways)), True).any())
+
+    @cached_property
+    def mixed(self) -> tuple[NormalTheory, Optimum] | None:
+        """Kenward and Roger's or Satterthwaite's theory if it is used, and the estimate in it."""
+        model = self.source.normal
+        if not self.is_model_based or model.linear or not (self.source.reml or self.is_small):
+            return None
+        if (theory := model.default) is None or model.restricted is None:
+            return None
+        try:
+            return theory, reml_optimum(
+                model.coefficients, model.optimum, model.restricted, theory.adjusted
+            )
+        except ModelError:
+            return None
+
+    @np.errstate(all="ignore")
+    def of(self, outputs: Outputs) -> Pivot | None:
+        """None where the estimate, its standard error and the normal serve."""
+        source, (problem, optimum, _) = self.source, self.source.maximum
+        if source.covariance.robust:
+            found = delta(problem, source.solution.optimum, outputs)
+            se = delta(problem, source.solution.optimum, outputs, source.covariance.root).se
+            return Pivot(found.value, se, source.covariance.degrees(found.jacobian))
+        if not self.is_model_based:
+            return None
+        if linear := source.normal.linear:
+            found, df = delta(problem, optimum, outputs), linear.residual_df
+            return Pivot(found.value, found.se * np.sqrt(linear.rows / df), df + 0 * found.se)
+        if self.mixed:
+            theory, estimate = self.mixed
+            found, factor = delta(problem, estimate, outputs), np.linalg.cholesky(theory.adjusted)
+            contrasts = np.linalg.solve(factor.T, found.jacobian[: len(factor)]).T
+            variance, spread = theory.spread(contrasts)
+            return Pivot(found.value, found.se, 2 / (spread * (variance / found.se**2) ** 2))
+        if not self.is_small:
+            return None
+        found = delta(problem, optimum, outputs)
+        bias, spread = screened(source, found.jacobian).dispersion
+        if len(bias) != len(found.se):
+            bias, spread = (np.median(x) if len(x) else np.zeros(()) for x in (bias, spread))
+        return Pivot(
+            found.value, found.se / np.sqrt(1 - bias), 2 * (1 - bias) / spread + 0 * found.se
+        )

@@ -1,0 +1,52 @@
+"""The deviances at which the default likelihood-ratio test begins to reject."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.fitting.small_sample.normal import NormalModel
+from pymc_asymptotics.fitting.small_sample.smallness import Smallness
+from pymc_asymptotics.inference.hypotheses.calibration.p_value import Verdict
+from pymc_asymptotics.inference.hypotheses.calibration.simulation import Calibration
+from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.hypotheses.statistics import Statistic
+from pymc_asymptotics.inference.hypotheses.testing import LR, KnownNull
+from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
+
+SETTLED = 1e-4  # the relative change in a cutoff at which a formula's iteration stops
+
+
+def default_cutoffs(
+    traced: ProfileCurve, limits: list[float], cutoff: float, words: str, how: Calibration
+) -> tuple[list[float], list[Verdict]]:
+    """For the lower and the upper limit, starting from those that chi-square's `cutoff` gives."""
+    problem, optimum = traced.problem, traced.optimum
+    if optimum.regular and np.isfinite(traced.se) and traced.se > 0:
+        way = traced.target.jacobian(optimum.x) @ optimum.root / traced.se
+        small = Smallness(problem, optimum.x, optimum.root, way).matters(cutoff, 1, True)
+        if not (small or NormalModel.of(problem, optimum).linear):
+            return [cutoff] * 2, [Verdict(np.nan, "", ("few_groups",))]
+    cutoffs, verdicts = [cutoff] * 2, list[Verdict]()
+    for index, (side, t) in enumerate(zip((-1, 1), limits, strict=True)):
+        verdict = None
+        with suppress(HypothesisError, HigherMaximumError):  # the interval is checked again later
+            for _ in range(6):
+                if not np.isfinite(t) or not 0 < (deviance := traced.deviance(t)) < np.inf:
+                    break
+                null = Null(problem, words, traced.target.minus(traced.scale.value(t)), optimum)
+                null.persist, null.irregularity, null.df = False, None, 1
+                verdict = KnownNull(null, []).verdict(
+                    LR, replace(how, n_jobs=1), Statistic(deviance)
+                )
+                before = cutoffs[index]
+                cutoffs[index] = cutoff * float(
+                    verdict.factor or deviance / chdtri(1, verdict.p_value)
+                )
+                if verdict.replicates is not None or abs(cutoffs[index] / before - 1) < SETTLED:
+                    break
+                t = traced.limit(side, cutoffs[index])
+        verdicts += [verdict] if verdict else []
+    return cutoffs, verdicts
