@@ -25,6 +25,14 @@ def moving_support(names: tuple[str, ...]) -> Finding:
     return Finding("nonsmooth", names, message, SIMULATE, severity="calibration")
 
 
+def singular_information(names: tuple[str, ...]) -> Finding:
+    message = (
+        f"Under the null the likelihood has no slope along {listing(names)} whatever the data, as "
+        "for a parameter that vanishes or a scale of either sign, so chi-square theory fails."
+    )
+    return Finding("nonidentified", names, message, SIMULATE, severity="calibration")
+
+
 def support_boundaries(problem: Problem, optimum: Optimum) -> np.ndarray:
     """The coordinates in which the data become impossible just beyond the optimum."""
     found = np.zeros(len(optimum.x), bool)

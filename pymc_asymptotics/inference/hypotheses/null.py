@@ -19,14 +19,20 @@ from pymc_asymptotics.inference.hypotheses.caveats import (
     moving_support,
     nuisance_on_boundary,
     one_sided,
+    singular_information,
     support_boundaries,
 )
 from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, equations_of
+from pymc_asymptotics.inference.hypotheses.probes import SPARE, Probes, drawn
+from pymc_asymptotics.inference.hypotheses.unit_root import lagged_unit_root, unit_root
 from pymc_asymptotics.model import families
+from pymc_asymptotics.numerics.linalg.dense import solve
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior, lasting_flat
 from pymc_asymptotics.objectives.constrained.equations import Equations
 from pymc_asymptotics.objectives.constrained.feasible import other_branches, restrict
 from pymc_asymptotics.objectives.constrained.restricted import Restriction
+
+NO_SLOPE = 1e-3  # over a typical step; a regular null has less in under one data set in 1,000
 
 
 class NoRestrictedMaximumError(NoMaximumError, HypothesisError):
@@ -164,6 +170,25 @@ class Null:
         return problem.snapshot.family(name) in families.LKJ or bool(np.allclose(np.abs(ends), 1))
 
     @cached_property
+    def singular(self) -> tuple[str, ...]:
+        """What is tested but has no score, as a signed scale at 0 (Rotnitzky et al., 2000)."""
+        problem, fit = self.problem, self.fit
+        if fit is None or fit.optimum.outcome != "maximum" or not len(fit.restriction.pivots):
+            return ()
+        pivots, width = fit.restriction.pivots, self.equations.width
+        jacobian = fit.restriction.equations.jacobian(fit.x)[:, pivots] * width[pivots]
+        ways = solve(jacobian, np.eye(len(pivots)))  # each breaks one equation
+        slopes = (problem.objective.gradients(fit.x)[1] * width)[pivots] @ ways
+        level = np.abs(slopes) < NO_SLOPE * np.linalg.norm(ways, axis=0)
+        if not level.any() or fit.optimum.kink.any():
+            return ()
+        moving = ~fit.restriction.pinned & (fit.everywhere(fit.optimum.boundary) == 0)
+        probes = Probes.of(problem, drawn(problem, fit.x, len(width) + SPARE))
+        if probes and not probes.directions(fit.x, fit.x, moving)[1].size:
+            return ()  # only these data have none
+        return problem.density.owners(np.isin(range(len(width)), pivots[ways[:, level].any(1)]))
+
+    @cached_property
     def irregularity(self) -> Finding | None:
         """Why no chi-square mixture describes the statistic, if none does."""
         problem, density = self.problem, self.problem.density
@@ -177,7 +202,9 @@ class Null:
             names := density.owners(support_boundaries(problem, self.full))
         ):
             return moving_support(names)
-        return None
+        if self.singular:
+            return singular_information(self.singular)
+        return self.fit and unit_root(problem, self.fit.x, density.owners(~self.restriction.free))
 
     def findings(self) -> list[Finding]:
         """The caveats that any test of this hypothesis carries."""
@@ -201,4 +228,6 @@ class Null:
                 found.append(Finding("boundary", names, message, LIFT))
         if (names := density.owners(nuisance)) and not self.vanishing:
             found.append(nuisance_on_boundary(names))
+        if fit := self.fit:
+            found += lagged_unit_root(self.problem, fit.x, fit.restriction.tangent(fit.x))
         return found

@@ -11,6 +11,7 @@ from pymc_asymptotics.fitting.covariance.choice import covariance_of
 from pymc_asymptotics.fitting.covariance.sandwich import SANDWICHES, Sandwich
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
+from pymc_asymptotics.inference.hypotheses.angles import on_nearest_turn
 from pymc_asymptotics.inference.hypotheses.caveats import rises_to_support_boundary
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
@@ -86,10 +87,10 @@ def score_at(null: Null) -> NullScore:
         raise ModelError(
             f"The data are impossible where {null.words}, so there is no score. Use `pma.lr_test`."
         )
-    if null.fit.optimum.kink.any() or null.vanishing:
+    if null.fit.optimum.kink.any() or null.vanishing or (null.persist and null.singular):
         raise ModelError(
             "The likelihood is not regular at the restricted fit: it has a kink, or a parameter "
-            "vanishes. Use `pma.lr_test`."
+            "vanishes, or the information is singular. Use `pma.lr_test`."
         )
     tested = ~null.fit.restriction.free & ~null.fit.restriction.pinned
     if (
@@ -139,6 +140,7 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
         (found.on_kink, "the likelihood has a kink in it"),
         (undefined, "it is undefined at the estimate"),
         (np.bool_(null.persist and bool(null.vanishing)), "a parameter vanishes under it"),
+        (np.bool_(null.persist and bool(null.singular)), "the information is singular under it"),
     ):
         if flags.any():
             raise HypothesisError(
@@ -153,7 +155,9 @@ def _wald(null: Null, choice: StatisticOptions, rng: np.random.Generator) -> Sta
     else:
         root = covariance_of(problem, optimum, choice.information, None).root
         spread = delta(problem, optimum, equations, root).jacobian.T
-    values, spread = estimable @ equations.values(optimum.x), estimable @ spread
+    nearest = null.fit.x if null.persist and null.fit else null.restriction.origin
+    gap = equations.values(on_nearest_turn(problem, optimum.x, nearest))
+    values, spread = estimable @ gap, estimable @ spread
     if choice.robust:
         sandwich = Sandwich(problem, x, root, choice.covariance, choice.clusters)
         return _robust(null, sandwich, values, spread.T, words)

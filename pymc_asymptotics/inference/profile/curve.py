@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from pymc_asymptotics.errors import NoMaximumError
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.restricted import RestrictedFit, fit_restricted, merit
+from pymc_asymptotics.inference.hypotheses.angles import TURN, periodic
 from pymc_asymptotics.inference.profile.scale import range_of
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
 from pymc_asymptotics.numerics.optimize.scans import VISIBLE
@@ -37,11 +39,21 @@ class ProfileCurve:
     def __init__(
         self, problem: Problem, optimum: Optimum, target: Equations, others: Sequence[Optimum] = ()
     ) -> None:
+        optimum = replace(optimum, x=problem.space.beside(0 * optimum.x, optimum.x))
         self.problem, self.optimum, self.target = problem, optimum, target
+        angles = periodic(problem, optimum.x, target.jacobian(optimum.x)[0] != 0)
+        turned = optimum.x + TURN * np.eye(len(angles))[angles]
+        others = [
+            replace(o, x=o.x - angles * TURN * np.round((o.x - optimum.x) / TURN)) for o in others
+        ]
+        periods = [abs(target.values(x)[0] - target.values(optimum.x)[0]) for x in turned]
+        # An angle's interval ends half a turn from the estimate, if not before.
+        self.half_turn = min((each / 2 for each in periods if each > 1e-9), default=np.inf)
         start = interior(optimum, problem.space)
         if not np.isfinite(target.values(start) + target.jacobian(start)).all():
             start = optimum.x  # a ratio has no value where the model starts
         self.scale = range_of(target, problem, start)
+        self.half_turn = np.inf if self.scale.bounded else self.half_turn
         found = delta(problem, optimum, target)
         self.estimate, self.se = float(found.value[0]), float(found.se[0])
         if found.diverging[0]:
@@ -143,9 +155,12 @@ class ProfileCurve:
         t = side * max(side * each for each in [self.centre, *accepted])
         for _ in range(MOST_BRANCHES):
             t = self._crossing(t, side, cutoff)
-            if not np.isfinite(t) or not self._has_higher_branch(t, cutoff):
+            if not np.isfinite(t) or self._is_opposite(t) or not self._has_higher_branch(t, cutoff):
                 return t
         raise NoMaximumError("The profile keeps changing branch. See what `pma.diagnose` says.")
+
+    def _is_opposite(self, t: float) -> bool:
+        return abs(t - self.centre) > (1 - 1e-9) * self.half_turn
 
     def _has_higher_branch(self, t: float, cutoff: float) -> bool:
         """If so, the fits from here outward were on a lower one, and are forgotten."""
@@ -175,10 +190,13 @@ class ProfileCurve:
                 return self._root(inner, outer, height)
         retreats = 0
         for _ in range(40 + MOST_RETREATS):
-            outer = inner + side * step
+            if self._is_opposite(inner):
+                return inner
+            room = self.half_turn - abs(inner - self.centre)
+            outer = inner + side * min(step, self.half_turn / 4, room)
             if bounded and side * (outer - self.interior) > NEAR_BOUNDARY:
                 outer = self.interior + side * NEAR_BOUNDARY
-            if side * (outer - inner) <= 0 or level > 8:
+            if side * (outer - inner) <= 0 or (level > 8 and np.isinf(self.half_turn)):
                 break
             there, here = self.deviance(outer), self.deviance(inner)
             depth = side * (inner - self.interior)
@@ -217,7 +235,7 @@ class ProfileCurve:
             if (
                 deviance > 1.02 * cutoff
                 if (inside := limits[0] <= t <= limits[1])
-                else deviance < 0.98 * cutoff
+                else deviance < 0.98 * cutoff and not self._is_opposite(t)
             )
         ]
 

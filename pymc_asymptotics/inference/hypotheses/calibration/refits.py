@@ -1,21 +1,35 @@
 """Likelihood ratios for a batch of data sets at once."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.refit import Data, Refit
+from pymc_asymptotics.inference.hypotheses.calibration.screened import Screened
 from pymc_asymptotics.inference.hypotheses.null import Null
+from pymc_asymptotics.inference.hypotheses.probes import idle
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
 
 SEARCH_STARTS = 8
 
+_KEPT: WeakKeyDictionary[Null, tuple[Refit, Refit]] = WeakKeyDictionary()  # for the next batch
+
 
 def unrestricted_refit(
-    problem: Problem, x: np.ndarray, boundary: np.ndarray, full: Optimum, loose: np.ndarray | None
+    problem: Problem,
+    x: np.ndarray,
+    boundary: np.ndarray,
+    full: Optimum,
+    loose: np.ndarray | None,
+    tangent: np.ndarray | None = None,
 ) -> Refit:
-    """From the null's own values, and from across the `loose` coordinates if there are any."""
+    """From the null's own values, and from across the `loose` coordinates if there are any.
+
+    With the null's `tangent`, each data set gets the starts that suit it.
+    """
     space, width = problem.space, problem.prior_width
     start = np.where(boundary, space.neutral + boundary, space.drawn_in(x, 1))
     far = start != x
@@ -26,23 +40,40 @@ def unrestricted_refit(
     noise = np.column_stack([rng.permutation(spread) for _ in x])
     # The real data's own fit began at the model's start, so every replicate's does too.
     starts = np.vstack([problem.start(), start + noise * width * np.where(loose | far, 1, 0.1)])
-    lengths = np.minimum(widths(problem.objective.values, start, 0.5), width)
-    return Refit(problem, starts, space, root=np.diag(lengths))
+    root = np.diag(np.minimum(widths(problem.objective.values, start, 0.5), width))
+    if tangent is None:
+        return Refit(problem, starts, space, root=root)
+    estimate = space.drawn_in(interior(full, space))
+    return Screened(
+        problem,
+        starts,
+        space,
+        root=root,
+        null=x,
+        boundary=boundary,
+        tangent=tangent,
+        estimate=estimate,
+    )
 
 
 def refits(null: Null) -> tuple[Refit, Refit]:
     """For the restricted model and the whole one."""
+    if null in _KEPT:
+        return _KEPT[null]
     problem, fit = null.problem, null.fit
     assert fit is not None
-    space = problem.space.only(fit.restriction.free)
+    free, boundary = fit.restriction.free, fit.restriction.boundary
+    space = problem.space.only(free)
     root = fit.optimum.root if fit.optimum.regular else None
     starts = interior(fit.optimum, space)[None]
     smaller = Refit(problem, starts, space, fit.restriction.on, root, fit.optimum.kink)
-    loose = None
-    if null.vanishing:
-        moved = problem.objective.values(fit.x + np.diag(problem.prior_width))
-        loose = ~fit.restriction.free | (np.abs(moved - fit.optimum.value) < 1e-3)
-    return smaller, unrestricted_refit(problem, fit.x, fit.restriction.boundary, null.full, loose)
+    loose, tangent = None, None
+    if null.vanishing or null.singular:
+        loose = ~free | idle(problem, fit.x, free)
+        tangent = fit.restriction.tangent(fit.x) @ fit.optimum.root
+        boundary = boundary + fit.everywhere(fit.optimum.boundary)
+    larger = unrestricted_refit(problem, fit.x, boundary, null.full, loose, tangent)
+    return _KEPT.setdefault(null, (smaller, larger))
 
 
 def ratios(smaller: Refit, larger: Refit, data: Data, renamed: Data | None = None) -> np.ndarray:

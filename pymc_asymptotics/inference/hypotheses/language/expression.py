@@ -17,6 +17,7 @@ from pymc_asymptotics.errors import HypothesisError, ModelError
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
+from pymc_asymptotics.inference.hypotheses.angles import unwound
 from pymc_asymptotics.inference.hypotheses.language.syntax import Node, Parser, mistake
 from pymc_asymptotics.objectives.constrained.equations import Equations
 
@@ -278,6 +279,7 @@ def require_continuous(problem: Problem) -> None:
 def equations_from(problem: Problem, graph: Any) -> Equations:
     require_continuous(problem)
     density = problem.density
+    graph = unwound(graph) if density.circular.any() else graph
     context = problem.context().fixing({density.u: density.latent_start})
     [size] = context.trace([graph]).outputs[0].shape or (0,)
     if size > MAX_EQUATIONS:
