@@ -1,15 +1,21 @@
 """What makes a reference distribution doubtful, or a test one-sided."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.fitting.covariance.units import sampling_weights
+from pymc_asymptotics.fitting.covariance.units import data_terms, sampling_weights
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.checks import Checks
 from pymc_asymptotics.fitting.regularity.incidental import few_groups
+from pymc_asymptotics.inference.hypotheses.probes import lengths
+from pymc_asymptotics.model import families
 from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.optimize.modes import COLLAPSED
 
+CHANCE_CLUSTER = 10  # observations; so few can lie close enough by chance to hold a component
 CHECK = "Check with `calibration='bootstrap'`."
 SIMULATE = "Calibrate with `calibration='bootstrap'`, which is the default here."
 LIFT = "If only a prior sets that limit, lift it with `pma.wrap(model, bounds=...)`."
@@ -31,6 +37,28 @@ def singular_information(names: tuple[str, ...]) -> Finding:
         "for a parameter that vanishes or a scale of either sign, so chi-square theory fails."
     )
     return Finding("nonidentified", names, message, SIMULATE, severity="calibration")
+
+
+def is_spurious(problem: Problem, optimum: Optimum, null: np.ndarray) -> bool:
+    """Whether a mixture's maximum is a narrow component on a few close values (Day, 1969).
+
+    Most data sets have such maxima, and how high one is found depends only on the search.
+    """
+    snapshot, signed = problem.snapshot, ~problem.space.logarithmic
+    mixed = not families.MIXTURES.isdisjoint(map(snapshot.family, snapshot.observed))
+    if not (mixed and signed.any() and optimum.outcome == "maximum") or problem.density.latents:
+        return False
+    there, here = data_terms(problem).flat(np.array([optimum.x, null]))
+    narrow = optimum.scale[signed].max() * lengths(problem, null)[signed].min() > COLLAPSED
+    return bool(narrow and 0 < np.sum(there - here > 1) <= CHANCE_CLUSTER)
+
+
+def passing_over_spurious(finding: Finding) -> Finding:
+    added = (
+        " The highest maximum found has a narrow component on a few values, as chance can give, so "
+        "the statistic comes from the search that simulated data get."
+    )
+    return replace(finding, message=finding.message + added)
 
 
 def support_boundaries(problem: Problem, optimum: Optimum) -> np.ndarray:

@@ -25,7 +25,9 @@ from pymc_asymptotics.inference.hypotheses.calibration.refits import (
 )
 from pymc_asymptotics.inference.hypotheses.caveats import (
     SIMULATE,
+    is_spurious,
     moving_support,
+    passing_over_spurious,
     singular_information,
     support_boundaries,
 )
@@ -163,7 +165,8 @@ class Nested:
         if self._singular:
             moving = np.abs(found.flat / problem.prior_width[:, None])
             names = problem.density.owners((moving > 0.1 * moving.max(0)).any(1))
-            return singular_information(names or everything)
+            lost = singular_information(names or everything)
+            return passing_over_spurious(lost) if is_spurious(problem, optimum, found.x) else lost
         return unit_root(problem, found.x, everything)
 
     @property

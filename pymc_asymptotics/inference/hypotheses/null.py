@@ -16,9 +16,11 @@ from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.inference.hypotheses.caveats import (
     LIFT,
     SIMULATE,
+    is_spurious,
     moving_support,
     nuisance_on_boundary,
     one_sided,
+    passing_over_spurious,
     singular_information,
     support_boundaries,
 )
@@ -197,14 +199,18 @@ class Null:
                 f"Under the null the likelihood no longer depends on all of {listing(names)}, so "
                 "chi-square theory fails."
             )
-            return Finding("nonidentified", names, message, SIMULATE, severity="calibration")
+            found = Finding("nonidentified", names, message, SIMULATE, severity="calibration")
+            spurious = self.fit and self._full and is_spurious(problem, self.full, self.fit.x)
+            return passing_over_spurious(found) if spurious else found
         if self._full is not None and (
             names := density.owners(support_boundaries(problem, self.full))
         ):
             return moving_support(names)
         if self.singular:
             return singular_information(self.singular)
-        return self.fit and unit_root(problem, self.fit.x, density.owners(~self.restriction.free))
+        if self.fit is None:
+            return None
+        return unit_root(problem, self.fit.x, density.owners(~self.restriction.free))
 
     def findings(self) -> list[Finding]:
         """The caveats that any test of this hypothesis carries."""

@@ -64,20 +64,26 @@ def lagged_unit_root(problem: Problem, x: np.ndarray, tangent: np.ndarray) -> li
     for name, y in snapshot.observations.items():
         if snapshot.family(name) not in families.LOCATION_SCALE or y.ndim != 1:
             continue
-        [graph], steps = (
-            density.express(density.structure.arguments[name][-2:-1]),
-            1e-3 * problem.prior_width,
-        )
-        means = problem.outputs({name: graph}).flat(np.vstack([x, x + np.diag(steps)]))
-        if means.shape[1] != len(y) or len(y) < 2 * len(x) + 5 or not np.isfinite(means).all():
+        location = problem.outputs({name: density.express(density.structure.arguments[name])[-2]})
+        if location.shapes[name] != y.shape or len(y) < 2 * len(x) + 5:
             continue
-        rows = min(len(y) - 1, 20 * len(x))  # as many as show an identity
-        design = (means[1:, 1 : rows + 1] - means[0, 1 : rows + 1]).T / steps
+        rows, mean = (
+            min(len(y) - 1, 20 * len(x)),
+            location.flat(x)[1:],
+        )  # enough to show an identity
+        design = np.column_stack(
+            [
+                (location.flat(x + step)[1 : rows + 1] - mean[:rows]) / step.sum()
+                for step in np.diag(1e-3 * problem.prior_width)
+            ]
+        )
+        if not np.isfinite(design).all():
+            continue
         for level, carried in ((y[:-1], 0), (np.cumsum(y[:-1]), 1)):
             if (
                 _spans(design, level[:rows])
                 and not _spans(design @ tangent, level[:rows])
-                and _is_near_one(abs(carried + _slope(means[0, 1:], level)), len(y))
+                and _is_near_one(abs(carried + _slope(mean, level)), len(y))
             ):
                 message = (
                     f"{name!r} is regressed on its own past, and under the null it has a unit "

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.refit import Data, Refit
 from pymc_asymptotics.inference.hypotheses.calibration.screened import Screened
+from pymc_asymptotics.inference.hypotheses.caveats import is_spurious
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.probes import idle
 from pymc_asymptotics.numerics.differences import widths
@@ -43,7 +44,8 @@ def unrestricted_refit(
     root = np.diag(np.minimum(widths(problem.objective.values, start, 0.5), width))
     if tangent is None:
         return Refit(problem, starts, space, root=root)
-    estimate = space.drawn_in(interior(full, space))
+    spurious = is_spurious(problem, full, x)
+    estimate = start if spurious else space.drawn_in(interior(full, space))
     return Screened(
         problem,
         starts,
@@ -53,6 +55,7 @@ def unrestricted_refit(
         boundary=boundary,
         tangent=tangent,
         estimate=estimate,
+        spurious=spurious,
     )
 
 
@@ -90,4 +93,7 @@ def _responses(problem: Problem) -> Data:
 def searched(statistic: float, smaller: Refit, larger: Refit) -> float:
     """The real data's ratio, after the search that every replicate gets."""
     data = [_responses(refit.problem) for refit in (smaller, larger)]
-    return float(np.fmax(statistic, ratios(smaller, larger, *data)[0])) if data[0] else statistic
+    found = ratios(smaller, larger, *data)[0] if data[0] else np.nan
+    if isinstance(larger, Screened) and larger.spurious and np.isfinite(found):
+        return float(found)
+    return float(np.fmax(statistic, found))
