@@ -80,6 +80,9 @@ class Null:
             restrictions += other_branches(self.restriction, problem.space)
         fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
         fit = max(filter(None, fits), key=merit, default=None)
+        if fit is None and self._full is not None and self.restriction.boundary.any():
+            # From the estimate, a weight of 0 may leave only a component too narrow for the data.
+            fit = self.on(problem, None).fit
         if fit is not None and fit.restriction.boundary.any() and not self._holds(fit):
             raise NoRestrictedMaximumError(
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "

@@ -112,3 +112,14 @@ def test_an_angle_under_other_priors_or_with_little_information():
         pma.wald_test("mu = -3", directions(y, lambda shape: pm.Uniform("mu", -np.pi, np.pi)))
     vague = directions(np.random.default_rng(3).uniform(-np.pi, np.pi, 30))
     assert np.ptp(pma.profile("mu", vague, calibration="asymptotic").interval) == approx(2 * np.pi)
+
+
+def test_a_component_on_two_close_values_is_no_evidence():
+    y = np.r_[stats.norm.ppf((np.arange(80) + 0.5) / 80), 1.5, 1.5001]
+    with pm.Model() as model:
+        w, means = pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", shape=2)
+        pm.NormalMixture("y", w, means, pm.HalfNormal("s", shape=2), observed=y)
+    spike = pma.wrap(model, initvals={"w": [0.02, 0.98], "mu": [1.5, 0], "s": [1e-4, 1]})
+    test = pma.lr_test("w[1] = 0", spike, n_boot=39, random_seed=1, progressbar=False)
+    assert test.p_value > 0.1
+    assert any("narrow component" in f.message for f in test.findings)

@@ -78,7 +78,7 @@ class Screened(Refit):
         levels = np.full((len(indices), size), 0.5)
         levels[:, loose] = np.outer(indices + 1, np.sqrt(primes[: loose.sum()])) % 1
         if len(useful):
-            return np.column_stack(list(map(np.quantile, useful.T, levels.T)))
+            return np.column_stack([np.quantile(useful[:, j], levels[:, j]) for j in range(size)])
         noise, width, some = ndtri(levels), problem.prior_width, len(indices) // 3
         points = self.space.neutral + 1.3 * width * noise
         reach = np.geomspace(2, 40, some)[:, None] * lengths(problem, self.estimate)
