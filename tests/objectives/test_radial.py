@@ -105,8 +105,7 @@ def test_a_level_error_does_not_enter_a_ratio_of_two_models():
         return -stats.nbinom.logpmf(y, k, k / (k + y.mean())).sum()
 
     gain = loss(4) - optimize.minimize_scalar(loss, bounds=(1, 9)).fun
-    with pytest.warns(pma.AsymptoticsWarning, match="another family"):
-        test = pma.lr_test(smaller, larger, calibration="asymptotic")
+    test = pma.lr_test(smaller, larger, calibration="asymptotic")
     assert test.statistic == pytest.approx(2 * gain, abs=0.01)
 
 

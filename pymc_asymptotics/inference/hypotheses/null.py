@@ -1,5 +1,6 @@
 """A hypothesis in one model on one data set: what it removes, and what is irregular about it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -80,9 +81,10 @@ class Null:
             restrictions += other_branches(self.restriction, problem.space)
         fits = [fit_restricted(problem, each, self.persist) for each in restrictions]
         fit = max(filter(None, fits), key=merit, default=None)
-        if fit is None and self._full is not None and self.restriction.boundary.any():
+        guided = self._full is not None or problem.initvals is not None
+        if fit is None and guided and self.restriction.boundary.any():
             # From the estimate, a weight of 0 may leave only a component too narrow for the data.
-            fit = self.on(problem, None).fit
+            fit = self.on(replace(problem, initvals=None), None).fit
         if fit is not None and fit.restriction.boundary.any() and not self._holds(fit):
             raise NoRestrictedMaximumError(
                 f"The likelihood's maximum where {self.words} is at a corner of the parameter "
