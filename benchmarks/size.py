@@ -51,7 +51,9 @@ class Design:
 
 
 def covariates(rows: int, columns: int) -> np.ndarray:
-    return np.column_stack([np.ones(rows), np.random.default_rng(rows).normal(size=(rows, columns))])
+    return np.column_stack(
+        [np.ones(rows), np.random.default_rng(rows).normal(size=(rows, columns))]
+    )
 
 
 def linear(x: np.ndarray):
@@ -159,7 +161,9 @@ def p_values(design: Design, count: int, rng: np.random.Generator) -> np.ndarray
     for row in range(count):
         problem, optimum, _ = solve(read.problem.observing({"y": design.draw(rng)}), starts=1)
         null = KnownNull(read.on(problem, optimum), [])
-        default, plain = (Calibration(k, N_BOOT, 1, None, row, False) for k in ("auto", "asymptotic"))
+        default, plain = (
+            Calibration(k, N_BOOT, 1, None, row, False) for k in ("auto", "asymptotic")
+        )
         for column, test in enumerate(design.tests):
             try:
                 found[row, column] = p = null.test(RECIPES[test], plain).p_value
@@ -189,7 +193,9 @@ def main() -> None:
     parser.add_argument("--times", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore", pma.AsymptoticsWarning)
-    columns = ("Seconds", "Method") if options.times else ("Test", "Refused", "Default", "Chi-square")
+    columns = (
+        ("Seconds", "Method") if options.times else ("Test", "Refused", "Default", "Chi-square")
+    )
     print_header("Model", "Null", *columns)
     for seed, design in enumerate(designs()):
         rng, first = np.random.default_rng(seed), (design.title, f"`{design.h0}`")
@@ -199,7 +205,9 @@ def main() -> None:
             taken, method = seconds(design, rng)
             print_row(*first, f"{taken:.2f}", method)
             continue
-        for test, p in zip(design.tests, p_values(design, options.data_sets, rng).swapaxes(0, 1), strict=True):
+        for test, p in zip(
+            design.tests, p_values(design, options.data_sets, rng).swapaxes(0, 1), strict=True
+        ):
             answered = p[~np.isnan(p[:, 0])]
             rates = (f"{rate:.1%}" for rate in np.mean(answered <= LEVEL, 0))
             print_row(*first, test, str(len(p) - len(answered)), *rates)

@@ -45,7 +45,9 @@ def unrestricted_refit(
     if tangent is None:
         return Refit(problem, starts, space, root=root)
     spurious = is_spurious(problem, full, x)
-    estimate = start if spurious else space.drawn_in(interior(full, space))
+    estimate = space.drawn_in(interior(full, space))
+    if spurious:  # neither it nor `initvals` that led to it may favour the real data
+        estimate, starts[0] = start, space.neutral
     return Screened(
         problem,
         starts,
