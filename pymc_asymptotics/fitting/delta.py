@@ -12,6 +12,8 @@ from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.objectives.constrained.equations import Equations
 from pymc_asymptotics.objectives.outputs import Outputs
 
+ROUNDING = 1e-14  # relative: a smaller change is that of a constant, such as a unit diagonal
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -50,12 +52,15 @@ class Estimate:
     def jacobian(self) -> np.ndarray:
         """Along the columns of `root`; zero for an element that only rounding moves."""
         slopes = self.slopes(self.root.T)
-        return np.where(np.linalg.norm(slopes, axis=0) < 1e-14 * np.abs(self._centre), 0.0, slopes)
+        return np.where(
+            np.linalg.norm(slopes, axis=0) < ROUNDING * np.abs(self._centre), 0.0, slopes
+        )
 
     @cached_property
     def se(self) -> np.ndarray:
         """NaN for an element that is on a boundary or a kink, or is not identified."""
         se = np.sqrt(self._size(self.root.T) ** 2 + self.latent_variance)
+        se[se < ROUNDING * np.abs(self._centre)] = 0
         return np.where(
             self.on_boundary | self.not_identified | self.on_kink | self.diverging, np.nan, se
         )

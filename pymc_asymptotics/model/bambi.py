@@ -36,6 +36,12 @@ def built(model: Any) -> Any:
     return model
 
 
+def rows_of(model: Any) -> Any:
+    """The data frame, without any rows that `dropna` has left out."""
+    kept = model.components[model.family.likelihood.parent].design.response.data
+    return model.data.copy() if len(kept) == len(model.data) else model.data.loc[kept.index]
+
+
 def _require_used_levels(model: Any) -> None:
     """Bambi's default prior has thresholds for the levels that occur, and its graph for all."""
     prior = getattr(model.parameters.get("threshold"), "prior", None)

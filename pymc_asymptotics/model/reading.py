@@ -5,14 +5,16 @@ from typing import Any
 import pymc as pm
 
 from pymc_asymptotics.errors import ModelError
-from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi
+from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi, rows_of
 from pymc_asymptotics.model.snapshot import Snapshot
 
 
 def snapshot_of(model: Any) -> Snapshot:
     if is_bambi(model):
         model = built(model)
-        return Snapshot(model.backend.model, centred_intercepts(model))
+        snapshot = Snapshot(model.backend.model, centred_intercepts(model))
+        snapshot.frame = rows_of(model)
+        return snapshot
     return Snapshot(pymc_model(model))
 
 

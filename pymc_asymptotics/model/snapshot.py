@@ -64,6 +64,7 @@ class Snapshot:
     def __init__(self, model: Any, centred: Mapping[str, Centring] | None = None) -> None:
         self.model = model
         self.flat: frozenset[str] = frozenset()
+        self.frame: Any = None  # the rows of a Bambi model
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
         self.rvs = self.free | self.observed

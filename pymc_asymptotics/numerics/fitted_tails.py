@@ -102,7 +102,7 @@ class Bartlett:
 
     @cached_property
     def law(self) -> ChiBarSquare:
-        """With the degrees of freedom that match the ratios' variance too, as far as it is known."""
+        """With degrees of freedom that match the ratios' variance too, so far as it is known."""
         unit = self.ratios / max(self.ratios.mean(), NEGLIGIBLE)
         excess = self.df / 2 * unit.var() - 1
         noise = self.df**2 / 4 * np.var(unit**2 - 2 * np.mean(unit**2) * unit) / len(unit)

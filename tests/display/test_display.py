@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from time import perf_counter, process_time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -147,6 +148,7 @@ def test_a_fit_of_thousands_of_variables_prints_quickly():
         "likelihood",
         "",
         "",
+        SimpleNamespace(table=lambda plain, _: dict.fromkeys(plain, np.ones((3, 1)))),
     )
     start = process_time()
     assert "20 of 3,000 rows" in str(fit) and process_time() - start < 1

@@ -63,8 +63,8 @@ class TestRegular:
     def test_units_do_not_matter(self, linear):
         units = np.array([1e-6, 1, 1e7])
         fit = pma.find_mle(regression(X * units, Y * 1e5))
-        expected = pma.find_mle(linear).summary().values * 1e5 / np.r_[units, 1][:, None]
-        assert fit.summary().values == approx(expected, 1e-5)
+        expected = pma.find_mle(linear).summary().values[:, :4] * 1e5 / np.r_[units, 1][:, None]
+        assert fit.summary().values[:, :4] == approx(expected, 1e-5)
 
     @pytest.mark.parametrize(("jacobian", "mode"), [(False, 4 / 11), (True, 5 / 13)])
     def test_posterior_mode(self, jacobian, mode):

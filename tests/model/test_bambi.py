@@ -43,3 +43,18 @@ def test_an_unused_ordinal_level_is_named(family):
     data = DATA.assign(kind=pd.Categorical(DATA["kind"], list("azbc"), ordered=True))
     with pytest.raises(pma.ModelError, match="'kind' has the level 'z'"):
         pma.wrap(bmb.Model("kind ~ x", data, family=family))
+
+
+def test_clusters_may_be_a_column_or_a_series_in_any_order():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=40), "site": np.arange(40) % 8}, np.arange(40) + 100)
+    data["y"] = rng.normal(data["site"])
+    data.loc[103, "x"] = np.nan
+    model = pma.wrap(bmb.Model("y ~ x", data, dropna=True))
+    errors = [
+        float(pma.find_mle(model, covariance="sandwich", clusters=clusters).se["x"])
+        for clusters in (data.dropna()["site"].to_numpy(), "site", data["site"][::-1])
+    ]
+    assert errors[1:] == pytest.approx([errors[0]] * 2)
+    with pytest.raises(pma.AsymptoticsError, match="choices"):
+        pma.find_mle(model, covariance="sandwich", clusters="town")

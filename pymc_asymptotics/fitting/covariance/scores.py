@@ -8,6 +8,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.fitting.covariance.units import (
     blocks_of,
+    by_row,
     cluster_numbers,
     data_terms,
     joined,
@@ -49,7 +50,11 @@ class Units:
         rows = rows_of(problem, terms)
         self.blocks = blocks_of(problem, terms) if latents else None
         self.rows = rows if self.blocks is None else joined(rows, self.blocks)
-        self.of_term = self.rows if clusters is None else cluster_numbers(terms, rows, clusters)
+        self.of_term = (
+            self.rows
+            if clusters is None
+            else cluster_numbers(terms, rows, by_row(problem.snapshot.frame, clusters))
+        )
         counts = _counts(problem, terms) if clusters is None else np.ones(len(rows))
         if self.blocks is not None:  # copies of a row share its latents
             counts[np.isin(self.of_term, self.of_term[self.blocks >= 0])] = 1

@@ -14,6 +14,7 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import rebuild, stabilise
@@ -91,6 +92,19 @@ def units_of(problem: Problem) -> np.ndarray:
     if problem.density.latents and problem.marginal.conditional.blocks.count >= FEWEST_BLOCKS:
         return joined(rows_of(problem, terms), blocks_of(problem, terms))
     return rows_of(problem, terms)
+
+
+def by_row(frame: pd.DataFrame | None, clusters: Any) -> Any:
+    """For a Bambi model, `clusters` may name a column, and a Series is matched by its index."""
+    if frame is None:
+        return clusters
+    if isinstance(clusters, str):
+        return frame[options.names("clusters", clusters, list(frame.columns))[0]].to_numpy()
+    if not isinstance(clusters, pd.Series) or clusters.index.equals(frame.index):
+        return clusters
+    if not (clusters.index.is_unique and frame.index.isin(clusters.index).all()):
+        raise OptionError("The index of `clusters` must have each of the data's labels once.")
+    return clusters.loc[frame.index].to_numpy()
 
 
 def cluster_numbers(terms: Outputs, rows: np.ndarray, clusters: Any) -> np.ndarray:

@@ -66,6 +66,11 @@ class Smallness:
         size = np.square(third).sum(1) + 6 * np.abs(bends - self.bends) / STEP**2
         return np.nan_to_num(size, nan=1.0, posinf=1.0)
 
+    @property
+    def excess(self) -> np.ndarray:
+        """For each way, a rough bound on how far its Bartlett factor is above 1."""
+        return (self.root.shape[1] + 2) * self.roughness / 2
+
     def matters(self, statistic: float, df: int, ratio: bool, beyond_scales: bool = False) -> bool:
         """Whether chi-square may be wrong, for a likelihood `ratio` or for Wald and score."""
         roughness = self.roughness.mean()

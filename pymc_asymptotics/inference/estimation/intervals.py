@@ -24,7 +24,7 @@ from pymc_asymptotics.objectives.outputs import Outputs
 type Table = dict[str, np.ndarray]  # by variable: rows of lower limits, upper ones and p-values
 
 SKEWED = 0.08  # a third derivative that moves a 95% limit by a twentieth of a standard error
-SECONDS = 1.0  # estimated: for a table's profiles, and again for their Bartlett factors
+SECONDS = 1.0  # estimated: for a table's profiles, and half as much for their Bartlett factors
 SIMULATIONS = 100, 2000  # the fewest that improve on a formula, and the most
 SMALL_VARIABLE = 10  # elements; a longer Deterministic is a column of the data, and not profiled
 
@@ -96,7 +96,9 @@ class Intervals:
                 )
             pivot = Pivot(*(np.where(usable, *pair) for pair in zip(better, pivot, strict=True)))
         ends, df = ranges(problem, outputs, optimum.x), np.minimum(pivot.df, 1e15)
-        limits = wald_limits(pivot.centre, stdtrit(df, 0.5 + ci_prob / 2) * pivot.scale, ends)
+        link = np.where(self.pivots.are_straight(outputs), [[-np.inf], [np.inf]], ends)
+        limits = wald_limits(pivot.centre, stdtrit(df, 0.5 + ci_prob / 2) * pivot.scale, link)
+        limits = np.where(link == ends, limits, np.clip(limits, *ends))
         testable = tested & (ends[0] < 0) & (ends[1] > 0) & (pivot.scale > 0)
         p_value = np.where(testable, 2 * stdtr(df, -np.abs(pivot.centre / pivot.scale)), np.nan)
         rows = np.vstack([limits, p_value])
@@ -136,7 +138,11 @@ class Intervals:
     ) -> None:
         problem, optimum, _ = self.source.maximum
         found, ends = delta(problem, optimum, outputs), ranges(problem, outputs, optimum.x)
-        kept = np.flatnonzero((found.se > 0) & ((ends[0] < 0) & (ends[1] > 0) | (not tested_only)))
+        kept = np.flatnonzero(
+            (found.se > 0)
+            & found.jacobian.any(0)
+            & ((ends[0] < 0) & (ends[1] > 0) | (not tested_only))
+        )
         if tested_only and (np.abs(found.value) < found.se)[kept].all():
             return  # no correction would make any of them significant
         if not len(kept) or not _affordable(problem, kept[:1]):
@@ -150,17 +156,17 @@ class Intervals:
         contours, testable = Contours(problem, optimum, outputs, kept[rough]), testable[rough]
         shift, factor, kept = np.zeros(rough.sum()), np.ones(rough.sum()), kept[rough]
         if smallness.each_matters(statistics, True).any():
-            count = afford(SECONDS, (len(kept) + 1) * refit_seconds(problem), 0, SIMULATIONS[1])
+            # The control variate leaves a variance in proportion to the correction.
+            wanted = np.clip(SIMULATIONS[1] * smallness.excess.max(), *SIMULATIONS)
+            count = afford(SECONDS / 2, (len(kept) + 1) * refit_seconds(problem), 0, wanted)
             if count >= SIMULATIONS[0] and not by_record(problem).simulator.obstacle:
                 shift, factor = contours.simulated_moments(count)
             else:
                 bias, spread = (each[rough] for each in smallness.dispersion)
                 factor = np.where(testable, 1 / (1 - bias - spread / 4).clip(0.1), 1)
-        # A scale's limits leave equal tails, since its estimate is biased; a test's are its dual.
-        steps = np.diag(1 / optimum.scale)[self.source.normal.coefficients.coordinates]
-        scales = ~testable & ~outputs.slopes((optimum.x,), steps).any(0)[kept]
-        shift = np.where(scales & (factor - shift**2 > 0.9), shift, 0)
-        spread = np.sqrt(np.where(scales, np.maximum(factor - shift**2, 1), factor))
+        # Limits leave equal tails, unless they are a test's dual or an edge has narrowed the roots.
+        shift = np.where(~testable & (factor - shift**2 > 0.9), shift, 0)
+        spread = np.sqrt(np.where(testable, factor, np.maximum(factor - shift**2, 1)))
         targets = np.outer([-1, 1], ndtri(0.5 + ci_prob / 2) * spread) - shift
         rows[:2, kept] = contours.limits(targets, ends[:, kept])
         if len(tested := kept[testable]):

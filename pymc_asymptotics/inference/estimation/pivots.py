@@ -70,6 +70,24 @@ class Pivots:
         except ModelError:
             return None
 
+    def are_straight(self, outputs: Outputs) -> np.ndarray | bool:
+        """Which elements are linear in a normal model's coefficients, if a prior bounds those."""
+        (problem, optimum, _), model = self.source.maximum, self.source.normal
+        if not (
+            self.is_model_based and model.coefficients.bounded and (model.linear or self.mixed)
+        ):
+            return False
+        coefficients, x = model.coefficients, optimum.x
+        ways = np.diag(np.minimum(1 / optimum.scale, 1))[coefficients.coordinates]
+        step = np.cos(np.arange(len(ways))) @ ways
+        shares = np.linalg.solve(
+            coefficients.slopes(x, ways).T, coefficients.at(x + step) - coefficients.at(x)
+        )
+        u = [problem.density.latent_start] * (len(outputs.wrt) > 1)
+        straight = outputs.slopes((x, *u), shares @ ways, *(0 * each for each in u))
+        change = outputs.flat(x + step, *u) - outputs.flat(x, *u)
+        return np.isclose(change, straight, 1e-5, 0) & (change != 0)
+
     @np.errstate(all="ignore")
     def of(self, outputs: Outputs) -> Pivot | None:
         """None where the estimate, its standard error and the normal serve."""

@@ -147,7 +147,7 @@ class ProfileCurve:
             self.starts[t] = np.where(boundary, self.problem.space.neutral + 1.5 * boundary, fit.x)
         self.deviances[t] = max(deviance, 0.0)
 
-    def limit(self, side: int, cutoff: float) -> float:
+    def limit(self, side: int, cutoff: float, searched: bool = True) -> float:
         """The outermost position at which the deviance is `cutoff`; infinite if it never is."""
         if self.estimate == (self.scale.low, self.scale.high)[side > 0]:
             return side * np.inf
@@ -155,7 +155,8 @@ class ProfileCurve:
         t = side * max(side * each for each in [self.centre, *accepted])
         for _ in range(MOST_BRANCHES):
             t = self._crossing(t, side, cutoff)
-            if not np.isfinite(t) or self._is_opposite(t) or not self._has_higher_branch(t, cutoff):
+            final = not (searched and np.isfinite(t)) or self._is_opposite(t)
+            if final or not self._has_higher_branch(t, cutoff):
                 return t
         raise NoMaximumError("The profile keeps changing branch. See what `pma.diagnose` says.")
 

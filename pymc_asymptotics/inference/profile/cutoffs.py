@@ -16,7 +16,7 @@ from pymc_asymptotics.inference.hypotheses.statistics import Statistic
 from pymc_asymptotics.inference.hypotheses.testing import LR, KnownNull
 from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
 
-SETTLED = 1e-4  # the relative change in a cutoff at which a formula's iteration stops
+SETTLED = 3e-4  # the relative change in a cutoff at which a formula's iteration stops
 
 
 def default_cutoffs(
@@ -30,7 +30,7 @@ def default_cutoffs(
         if not (small or NormalModel.of(problem, optimum).linear):
             return [cutoff] * 2, [Verdict(np.nan, "", ("few_groups",))]
     cutoffs, verdicts = [cutoff] * 2, list[Verdict]()
-    for index, (side, t) in enumerate(zip((-1, 1), limits, strict=True)):
+    for index, t in enumerate(limits):
         verdict = None
         with suppress(HypothesisError, HigherMaximumError):  # the interval is checked again later
             for _ in range(6):
@@ -45,8 +45,12 @@ def default_cutoffs(
                 cutoffs[index] = cutoff * float(
                     verdict.factor or deviance / chdtri(1, verdict.p_value)
                 )
-                if verdict.replicates is not None or abs(cutoffs[index] / before - 1) < SETTLED:
+                if (
+                    traced.at_end
+                    or verdict.replicates is not None
+                    or abs(cutoffs[index] / before - 1) < SETTLED
+                ):
                     break
-                t = traced.limit(side, cutoffs[index])
+                t = traced.centre + (t - traced.centre) * np.sqrt(cutoffs[index] / deviance)
         verdicts += [verdict] if verdict else []
     return cutoffs, verdicts

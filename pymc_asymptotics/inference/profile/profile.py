@@ -99,8 +99,7 @@ def profile(
         cutoffs = [float(cutoff)] * 2
     elif how.kind == "auto":
         cutoffs, verdicts = default_cutoffs(traced, limits, cutoffs[0], words, how)
-    if cutoffs != [float(chdtri(1, 1 - ci_prob))] * 2:
-        traced, limits = _traced(problem, traced.optimum, equation, cutoffs, traced.others, traced)
+    traced, limits = _traced(problem, traced.optimum, equation, cutoffs, traced.others, traced)
     if names := problem.density.owners(impossible):
         finding = moving_support(names)
         if how.kind in ("auto", "bootstrap"):
@@ -136,11 +135,15 @@ def _traced(
     others: Sequence[Optimum],
     traced: ProfileCurve | None = None,
 ) -> tuple[ProfileCurve, list[float]]:
-    """The limits, starting again whenever a restricted fit beats the maximum."""
+    """The limits, starting again whenever a restricted fit beats the maximum.
+
+    Those of a first tracing only place the calibration, and so are not checked by a search.
+    """
+    searched = traced is not None
     for _ in range(5):
         try:
             traced = traced or ProfileCurve(problem, optimum, target, others)
-            return traced, list(map(traced.limit, (-1, 1), cutoffs, strict=True))
+            return traced, list(map(traced.limit, (-1, 1), cutoffs, [searched] * 2, strict=True))
         except HigherMaximumError as higher:
             traced = None
             optimum, others = restarted(problem, optimum, higher.x), [*others, optimum]

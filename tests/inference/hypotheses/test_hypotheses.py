@@ -35,7 +35,7 @@ def multinomial(counts):
 
 
 def statistics(h0, model):
-    return pma.hypothesis(h0, model).table["statistic"].to_numpy()
+    return pma.hypothesis(h0, model, calibration="asymptotic").table["statistic"].to_numpy()
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_against_statsmodels(logistic):
     wald = full.wald_test(np.eye(4)[2:], scalar=True).statistic
     score = null.score_test(exog_extra=X[:, 2:])[0].item()
     assert statistics("b[2:] = 0", logistic) == approx([ratio, wald, score], rel=1e-6)
-    nested = pma.lr_test(regression(X[:, :2]), logistic)
+    nested = pma.lr_test(regression(X[:, :2]), logistic, calibration="asymptotic")
     assert (nested.df, nested.p_value) == (2, approx(stats.chi2.sf(ratio, 2), rel=1e-5))
 
 
@@ -209,7 +209,8 @@ def test_a_supplied_simulator_and_its_failures():
 
 
 def test_results_pickle_and_print(logistic):
-    for result in (pma.score_test("b[3] = 0", logistic), pma.hypothesis("b[3] = 0", logistic)):
+    for test in (pma.score_test, pma.hypothesis):
+        result = test("b[3] = 0", logistic, calibration="asymptotic")
         copy = pickle.loads(pickle.dumps(result))
         assert repr(copy) == repr(result)
         for text in (" ".join(repr(copy).split()), copy._repr_html_()):

@@ -12,6 +12,7 @@ from pymc_asymptotics.numerics.null_distributions import cone_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_asymptotics.AsymptoticsWarning")
 
+THEORY = {"calibration": "asymptotic"}
 SEEDED = {"random_seed": 1, "progressbar": False}
 GROUP, TIME = np.repeat(np.arange(25), 6), np.tile(np.arange(6.0) - 2, 25)
 
@@ -34,9 +35,9 @@ def test_a_zero_variance_against_the_analysis_of_variance():
     between = 6 * y.reshape(25, 6).mean(1).var() / y.var()
     ratio = -25 * np.log(between) - 125 * np.log((6 - between) / 5)
     for h0 in ("tau = 0", "tau**2 / (tau**2 + s**2) = 0"):
-        result = pma.lr_test(h0, model)
+        result = pma.lr_test(h0, model, **THEORY)
         assert result.p_value == approx(stats.chi2.sf(ratio, 1) / 2, rel=1e-4)
-    score = pma.score_test("tau = 0", model, information="expected", **SEEDED)
+    score = pma.score_test("tau = 0", model, **THEORY)
     assert score.statistic == approx(150 * (between - 1) ** 2 / 10, rel=0.05)
     with pytest.raises(pma.HypothesisError, match="edge"):
         pma.wald_test("tau = 0", model)
@@ -60,7 +61,7 @@ def test_a_random_effect_takes_its_correlation_with_it(which):
             u = pm.Normal("z", shape=(25, 2)) @ factor().T
             mean = pm.Normal("mu") + u[GROUP, 0] + u[GROUP, 1] * TIME
             pm.Normal("y", mean, pm.HalfNormal("s"), observed=y)
-            results.append(pma.lr_test(f"c_stds[{which}] = 0"))
+            results.append(pma.lr_test(f"c_stds[{which}] = 0", **THEORY))
     for result in results:
         assert result.df == 2
         assert result.p_value == approx(stats.chi2.sf(results[0].statistic, [1, 2]).mean(), 1e-3)
@@ -77,7 +78,7 @@ def test_ordered_means_have_the_weights_of_isotonic_regression():
     for h0, df, ratio in ("mu[0] = mu[3]", 3, 200 * means.var()), ("mu = 0", 4, 50 * means @ means):
         tails = np.nan_to_num(stats.chi2.sf(ratio, np.arange(df - 3, df + 1)))
         for test in (pma.lr_test, pma.score_test):
-            result = test(h0, model)
+            result = test(h0, model, **THEORY)
             assert (result.df, result.p_value) == (df, approx(weights @ tails, rel=1e-3))
 
 
@@ -87,7 +88,7 @@ def test_simulated_cone_weights():
 
 def test_infinite_degrees_of_freedom():
     y = np.random.default_rng(3).standard_t(6, 200)
-    score = pma.score_test("nu = inf", student(y))
+    score = pma.score_test("nu = inf", student(y), **THEORY)
     assert score.statistic == approx(200 * stats.kurtosis(y) ** 2 / 24, rel=2e-3)
     light = pma.hypothesis("nu = inf", student(np.random.default_rng(3).uniform(size=100)))
     assert [test.p_value for test in light.tests.values()] == [1, 1]
@@ -97,7 +98,7 @@ def test_the_score_for_overdispersion():
     y = np.random.default_rng(4).negative_binomial(10, 0.7, 150)
     with pm.Model():
         pm.NegativeBinomial("y", pm.Exponential("mu", 1), pm.Exponential("alpha", 1), observed=y)
-        result = pma.score_test("alpha = inf")
+        result = pma.score_test("alpha = inf", **THEORY)
     assert result.statistic == approx(75 * (y.var() / y.mean() - 1) ** 2, rel=2e-3)
 
 

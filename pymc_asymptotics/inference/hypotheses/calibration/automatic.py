@@ -34,6 +34,7 @@ from pymc_asymptotics.numerics.fitted_tails import Bartlett
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE, ChiBarSquare
 
 FEWEST_REGULAR, FEWEST_ON_EDGE = 100, 500  # simulations that improve on a formula
+CONFIRMS = 0.4  # in log p: the most by which a simulation's own error may excuse a gap
 ONE_BY_ONE = 0.01  # estimated seconds for a statistic that has no batched form
 
 
@@ -62,10 +63,21 @@ class Automatic:
             return Verdict.of(self.statistic, law())
         if not null.restriction.boundary.any():
             return self._exact() or self._regular(law())
-        able = self.how.affords(self._each, FEWEST_ON_EDGE) and not self.obstacle()
-        if able and self.statistic >= NEGLIGIBLE:
-            return self._tail(law(), FEWEST_ON_EDGE)
-        return Verdict.of(self.statistic, law(), *["few_groups"] * int(self.statistic < NEGLIGIBLE))
+        return self._on_edge(law())
+
+    def _on_edge(self, law: ChiBarSquare) -> Verdict:
+        theory = Verdict.of(self.statistic, law)
+        if self.statistic < NEGLIGIBLE:
+            return replace(theory, settles=("few_groups",))
+        if self.obstacle() or not self.how.affords(self._each, FEWEST_ON_EDGE):
+            return theory
+        found, own = self._tail(law, FEWEST_ON_EDGE), Coefficients.of(self.null.problem).coordinates
+        # A bound on a coefficient only makes a regular test one-sided, so the theory may be exact.
+        gap = abs(np.log((found.p_value + 1e-300) / (theory.p_value + 1e-300)))
+        if not self.null.restriction.boundary[~own].any() and gap < min(2 * found.error, CONFIRMS):
+            words = f"{law}, checked against {found.words}"
+            return replace(found, p_value=theory.p_value, words=words)
+        return found
 
     @cached_property
     def _each(self) -> float:

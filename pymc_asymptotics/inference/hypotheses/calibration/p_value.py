@@ -31,7 +31,7 @@ from pymc_asymptotics.numerics.null_distributions import (
 class Verdict:
     """A p-value with its source in `words`. It `settles` the kinds of doubt that it allows for.
 
-    `factor` is a simulated Bartlett factor.
+    `factor` is a simulated Bartlett factor, and `error` a simulation's in log p.
     """
 
     p_value: float
@@ -41,6 +41,7 @@ class Verdict:
     replicates: np.ndarray | None = None
     df_denominator: float | None = None
     factor: float | None = None
+    error: float = 0.0
 
     @classmethod
     def of(cls, statistic: float, law: NullDistribution, *settles: str) -> Verdict:
@@ -127,7 +128,8 @@ def with_fitted_tail(
 
     table = how.until_precise(batch, problem, each, lambda t: tail(t)(statistic), least)
     fitted = tail(table)
-    p_value = fitted(statistic)[0]
+    p_value, error = fitted(statistic)
     words = "a parametric bootstrap of {}"
-    words += ", with a fitted tail" * (p_value != counted(fitted.values, statistic))
-    return simulated(p_value, words, table, table if table.ndim == 1 else fitted.values)
+    words += ", with a fitted tail" * bool(p_value != counted(fitted.values, statistic))
+    values = table if table.ndim == 1 else fitted.values
+    return replace(simulated(p_value, words, table, values), error=error)
