@@ -24,6 +24,7 @@ from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.numerics.objective import Objective, Space
+from pymc_asymptotics.numerics.optimize.starts import CONCAVE
 from pymc_asymptotics.objectives.log_density import LogDensity
 from pymc_asymptotics.objectives.marginal.conditional import Conditional
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
@@ -221,7 +222,7 @@ class Problem:
     def first_hessian(self) -> np.ndarray:
         """At the model's own start, for the check of conditioning and the first ascent."""
         with np.errstate(all="ignore"), blaming_shapes(self.snapshot):
-            return self.objective.hessian(self.density.start)
+            return self.objective.guess(self.density.start)
 
     def start(self, x: np.ndarray | None = None, objective: Objective | None = None) -> np.ndarray:
         """A point with a finite value and gradient: `x`, the model's start, or one near that."""
@@ -245,5 +246,5 @@ def _objective(density: Density, target: Target, context: Context) -> Objective:
     except TooDenseError, TooMuchFillError:
         reason = "too many of them depend on each other, so their Hessian is too dense"
     else:
-        return Marginal(conditional, density.logarithmic)
+        return Marginal(conditional, density.logarithmic, density.search_kinds(False) == CONCAVE)
     raise NotIntegrableError([*density.latents], reason)

@@ -63,11 +63,23 @@ def whitening(hessian: np.ndarray, longest: np.ndarray) -> np.ndarray:
 
 
 def hessian_from_gradients(
-    gradients: Batched, x: np.ndarray, near: np.ndarray, logarithmic: np.ndarray, step: float
+    gradients: Batched,
+    x: np.ndarray,
+    near: np.ndarray,
+    logarithmic: np.ndarray,
+    step: float,
+    centre: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Differences along whitened directions keep even the smallest eigenvalues accurate."""
+    """Differences along whitened directions keep even the smallest eigenvalues accurate.
+
+    Given the gradient at `x` as `centre`, they are one-sided.
+    """
     longest = np.where(logarithmic, 3.0, 1e6 * np.maximum(np.abs(x), 1))
     steps = step * whitening(near, longest)
-    ahead, behind = gradients(x + np.array([steps, -steps]))  # as one call, which may be costly
-    hessian = np.linalg.solve(steps, (ahead - behind) / 2)
+    if centre is None:
+        ahead, behind = gradients(x + np.array([steps, -steps]))  # one call, which may be costly
+        centre = (ahead + behind) / 2
+    else:
+        ahead = gradients(x + steps)
+    hessian = np.linalg.solve(steps, ahead - centre)
     return (hessian + hessian.T) / 2

@@ -34,6 +34,14 @@ class Objective(Differentiable):
         """At one point. `near` is a Hessian from close by, which sets the scale of differences."""
         raise NotImplementedError
 
+    def guess(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        """A Hessian that is only good enough to steer an ascent, if that is cheaper."""
+        return self.hessian(x, near)
+
+    def renewed(self, x: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """A quasi-Newton Hessian, with whatever is known at the last point at no cost."""
+        return guess
+
     def with_data(self, *data: np.ndarray) -> Self:
         """On other data, which may have batch axes of their own."""
         return self._with(data=data)
@@ -122,7 +130,13 @@ class Slice(Derived):
         return values, gradients[..., moving] @ self.basis[moving]
 
     def hessian(self, z: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
-        self._near = self.parent.hessian(self.lift(z), self._near)
+        return self._projected(self.parent.hessian(self.lift(z), self._near))
+
+    def guess(self, z: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        return self._projected(self.parent.guess(self.lift(z), self._near))
+
+    def _projected(self, hessian: np.ndarray) -> np.ndarray:
+        self._near = hessian
         moving = self.basis.any(1)
         return self.basis[moving].T @ self._near[np.ix_(moving, moving)] @ self.basis[moving]
 

@@ -51,7 +51,8 @@ class _Limit:
                 library.set_num_threads(1 if self.callers and not self.lifted else count)
             # A full collection walks all that PyMC has imported, which takes half as long as a fit.
             young, middle, old = self.collection
-            gc.set_threshold(young, middle, old * (3 if self.callers and not self.lifted else 1))
+            ours = self.callers and not self.lifted
+            gc.set_threshold(young * (10 if ours else 1), middle, old)
 
 
 _LIMIT = _Limit()

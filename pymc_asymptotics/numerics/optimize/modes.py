@@ -149,10 +149,14 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     if count:
         screen, share = search.subsample(20 * count * cost.gradient)
     ends = space.beside(best.x, rough_ascents(screen, share, best, space, search, count, seconds))
+    if not len(ends):
+        return modes
     values, slopes = objective.gradients(ends)
     # A subsample's maximum falls short of the whole's by about a chi-square over twice its share.
     floor = best.value - (15 + size) * best.regular - (1 / share - 1) * (size + 8)
-    if best.regular and 20 * (cost.hessian + cost.call) > seconds:
+    if best.regular and (
+        20 * (cost.hessian + cost.call) > seconds or search.kinds.max() < NONLINEAR
+    ):
         # Those that have levelled off too low to matter would be polished only to be listed.
         level = np.linalg.norm(slopes @ best.root, axis=1) < 1
         values = np.where(level & (values < best.value + 1.5 * np.log(MATERIAL)), -np.inf, values)

@@ -12,6 +12,7 @@ LOG_STEP = 4.0  # the longest step in a logarithmic coordinate; more overshoots 
 LOG_RANGE = 150.0  # a logarithmic coordinate that goes this far is not coming back
 TOLERANCE = 1e-11  # on the squared Newton decrement
 CLOSE = 1e-7
+SLIDING = 3  # like steps towards an edge, after which an ascent jumps there
 CRAWL = 10  # steps between tries at extrapolating a slow ascent
 
 
@@ -127,9 +128,11 @@ def ascend(
         return Ascent(x, float(value), g, np.zeros((0, 0)), True, 0.0, x, x)
     cost = objective.cost
     thrifty = cost.hessian > max(3 * (cost.gradient + cost.call), 0.004)
-    fresh = near is None or not thrifty
-    a = -objective.hessian(x, near) if near is None or fresh else -near
+    # A costly Hessian is guessed at and updated, and is only taken in earnest at the end.
+    fresh, guessed, near_enough = not thrifty, near is None, CLOSE * (100 if thrifty else 1)
+    a = -(objective.hessian(x, near) if fresh else objective.guess(x) if near is None else near)
     scale = steepest = np.zeros(len(x))
+    sliding = np.zeros(len(x))
     radius, decrement, stagnant = style.first_radius, np.inf, 0
     converged = forked = close = False
     earlier, expected = x, np.inf  # the point and the decrement at the last such try
@@ -147,9 +150,16 @@ def ascend(
         moved = None
         done = (decrement < TOLERANCE and not model.saddle) or stagnant > 2
         # The last Hessian is needed anyway, so it may as well make the last step.
-        closing, close = not fresh and not close and decrement < CLOSE, close or decrement < CLOSE
+        closing, close = (
+            not fresh and not close and decrement < near_enough,
+            close or decrement < near_enough,
+        )
         if not (done or closing):
-            moved, radius = _advance(objective, x, value, g, a, model, radius, logarithmic, fresh)
+            longest = min(1 + iteration / 6, LOG_STEP) if thrifty else LOG_STEP
+            trusted = fresh or guessed
+            moved, radius = _advance(
+                objective, x, value, g, a, model, radius, logarithmic, trusted, longest
+            )
         if moved is None:
             if fresh:
                 # Beside a curved ridge there is a trace of a saddle that no step can use.
@@ -159,13 +169,23 @@ def ascend(
                 if decrement < TOLERANCE and np.abs(last[logarithmic]).max(initial=0) < 1e-2:
                     x = x + last * model.definite
                 break
-            a, fresh = -objective.hessian(x, -a), True
+            fresh = guessed or done or closing
+            a, guessed = -(objective.hessian if fresh else objective.guess)(x, -a), True
             continue
         if iteration % CRAWL == 0:
             reached = moved[0]
             if iteration > CRAWL and decrement > 0.1 * expected:
                 moved = _extrapolated(objective, earlier, *moved[:2], logarithmic) or moved
             earlier, expected = reached, decrement
+        slides = logarithmic * np.sign(moved[0] - x) * (np.abs(moved[0] - x) > 0.2)
+        sliding = np.where(slides * sliding > 0, sliding + slides, slides)
+        edges = np.sign(sliding) * (np.abs(sliding) >= SLIDING)
+        if edges.any() and decrement < 0.1 and not objective.exact:
+            sliding[:] = 0
+            if jumped := _jumped(objective, *moved, edges):
+                x, value, g = jumped
+                a, fresh, guessed = -objective.guess(x, -a), not thrifty, True
+                continue
         step, (new_value, new_g) = moved[0] - x, moved[1:]
         if new_value - value > 1e-3:
             anchor = x
@@ -174,17 +194,42 @@ def ascend(
         if np.abs(x - origin)[logarithmic].max(initial=0) > LOG_RANGE:
             break
         agreement = (step @ change) / (step @ bent)
-        if thrifty and fresh and decrement < CLOSE and abs(agreement - 1) < 1e-3:
+        if thrifty and fresh and decrement < near_enough and abs(agreement - 1) < 3e-3:
             continue  # so short a step has not changed the Hessian
-        fresh = not (thrifty and model.definite and 0.2 < agreement < 5)
-        if fresh:
-            a = -objective.hessian(x, -a)
+        fresh, guessed = not thrifty, False
+        if thrifty and (updated := _updated(model, step, change)) is not None:
+            a = -objective.renewed(x, -updated) if decrement > 1 else updated
         else:
-            a = a + np.outer(change, change) / (step @ change)
-            a -= np.outer(bent, bent) / (step @ bent)
+            a, guessed = -(objective.hessian if fresh else objective.guess)(x, -a), True
     if not fresh:
         a = -objective.hessian(x, -a)
     return Ascent(x, float(value), g, -a, converged, decrement, steepest, x - anchor, forked)
+
+
+def _updated(model: Quadratic, step: np.ndarray, change: np.ndarray) -> np.ndarray | None:
+    """The BFGS update of the curvature; None if the step has shown it to be far off."""
+    a, step, change = model.a, step * model.scale, change / model.scale
+    if not model.definite:
+        curvatures, vectors = model.eigen()
+        a = (vectors * np.maximum(np.abs(curvatures), 1e-3 * model.saddle)) @ vectors.T
+    if not 0.02 < (agreement := (step @ change) / (step @ a @ step)) < 50:
+        return None
+    a = a * np.sqrt(agreement) if model.decrement > 4 else a  # scales change all of it alike
+    bent = a @ step
+    a = a + np.outer(change, change) / (step @ change) - np.outer(bent, bent) / (step @ bent)
+    return a * np.outer(model.scale, model.scale)
+
+
+def _jumped(
+    objective: Objective, x: np.ndarray, value: np.ndarray, g: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Much nearer to some edges, if that is higher; Newton's method gains one e-fold a step."""
+    if np.abs(g * edges).max() > 0.2 or not np.all(g * edges >= 0):
+        return None
+    point = x + edges * np.clip(np.log(np.abs(g) / 1e-11 + 1) / 2, 0, 10)
+    new_value, new_g = objective.gradients(point)
+    level = np.isfinite(new_g).all() and np.all(new_g * edges > -1e-12)
+    return (point, new_value, new_g) if level and value < new_value < value + 1 else None
 
 
 def _extrapolated(
@@ -219,6 +264,7 @@ def _advance(
     radius: float,
     logarithmic: np.ndarray,
     persist: bool,
+    longest: float,
 ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray] | None, float]:
     """One accepted step and the next radius; no step when shrinking the region does not help."""
     rounding = 1e-12 + 1e-14 * abs(value)
@@ -228,8 +274,8 @@ def _advance(
     for _ in range(50):
         step = model.step(radius)
         length, reach = np.linalg.norm(step * model.scale), np.abs(step[logarithmic]).max(initial=0)
-        if reach > LOG_STEP:
-            radius = length * max(0.9 * LOG_STEP / reach, 0.1)
+        if reach > longest:
+            radius = length * max(0.9 * longest / reach, 0.1)
             continue
         expected = g @ step - step @ a @ step / 2
         new_value, new_g = objective.gradients(x + step)

@@ -10,6 +10,7 @@ from pymc_asymptotics.numerics.differences import widths
 from pymc_asymptotics.numerics.objective import Objective, Slice, Space
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
 from pymc_asymptotics.numerics.optimize.classify import Optimum, interior
+from pymc_asymptotics.numerics.optimize.scans import VISIBLE
 from pymc_asymptotics.numerics.optimize.starts import OSCILLATING, SCALE, scanned
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
@@ -89,7 +90,12 @@ def rough_ascents(
         ways, offsets = np.tile(root[scales], (2, 1)), np.repeat([-5, 2], len(scales))
         held = ways / np.linalg.norm(ways, axis=1, keepdims=True)
         moved = home.mean + np.eye(size)[np.tile(scales, 2)] * offsets[:, None]
-        z = np.vstack([z, ascents(home, home.whiten(moved), 8, held)])
+        ends = home.place(ascents(home, home.whiten(moved), 6, held))
+        # Beside an edge an ascent crawls, so each starts from the top of the way back.
+        back = np.linspace(0, 1, 7)[:, None, None] * (home.mean - moved)
+        path = objective.values(ends + back)
+        tops = np.argmax(np.diff(path, axis=0, append=-np.inf) < -VISIBLE, 0)
+        z = np.vstack([z, home.whiten(ends + back[tops, np.arange(len(ends))])])
     if count:
         seeds = home.whiten(search.seeds(x, root, count))
         seeds = seeds[~returning(seeds / 2, np.inf * seeds)]
@@ -100,5 +106,7 @@ def rough_ascents(
         z = np.vstack(
             [z, seeds[:afforded], rest[dips][np.argsort(-path[0, dips])][: afforded // 2]]
         )
+    if not len(z := z[~returning(z, np.inf * z)]):
+        return home.place(z)
     z = ascents(home, z, afford(seconds, cost.call, 20, 40))
     return home.place(z[~returning(z, whitened.gradients(z)[1])])

@@ -325,6 +325,10 @@ class Conditional:
         graph = gradient(self.logp + inner(self._slope, shift), self.theta)
         return self.context.taking(shift).program([self.logp, graph], derivative=True)
 
+    def joint_gradient(self, data: Data, theta: np.ndarray, u: np.ndarray) -> np.ndarray:
+        """In the parameters, with the latents held."""
+        return self._outer(*data, theta, u, np.zeros(self.size))[1]
+
     def marginal_gradient(self, mode: Mode, only: np.ndarray | None = None) -> np.ndarray:
         """Exact: through the density, through D and J in the determinant, and through the mode.
 

@@ -1,8 +1,9 @@
 """The objective with the latents integrated out, around their conditional mode."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,12 +11,15 @@ import numpy as np
 from pymc_asymptotics.graph.evaluate.tape import leading
 from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.differences import hessian_from_gradients
+from pymc_asymptotics.numerics.linalg.dense import has_cholesky, solve
 from pymc_asymptotics.numerics.objective import Objective, defined
 from pymc_asymptotics.objectives.marginal.conditional import Conditional, Data, Mode
 
 # On the inner Newton decrement: for derivatives; for central differences of them, in which what
 # the linear start leaves over cancels; and for importance weights.
 EXACT, CLOSE, LOOSE = 1e-18, 1e-11, 1e-6
+ONE_SIDED = 5e-5  # standard errors; a one-sided difference errs by this times the skewness
+COSTLY = 0.01  # estimated seconds a Hessian, from which its differences are one-sided and few
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class WarmStart:
     theta: np.ndarray
     u: np.ndarray
     sensitivity: np.ndarray | None = None
+    mode: Mode | None = None
+    gradient: np.ndarray | None = None
+    of: tuple[object, ...] = ()  # the data, the integrator and the tolerance of those two
 
 
 class Integrator:
@@ -58,8 +65,12 @@ class Integrator:
 class Marginal(Objective):
     """Only a copy from `warm_started()` remembers its last point, so history changes no result."""
 
-    def __init__(self, conditional: Conditional, logarithmic: np.ndarray) -> None:
+    def __init__(
+        self, conditional: Conditional, logarithmic: np.ndarray, linear: np.ndarray | None = None
+    ) -> None:
+        """`linear` marks the coefficients of linear predictors."""
         self.conditional, self.logarithmic = conditional, logarithmic
+        self.linear = np.zeros(len(logarithmic), bool) if linear is None else linear
         *data, theta, self._cold = conditional.context.examples.values()
         self.data: tuple[np.ndarray, ...] = tuple(data)
         self._ndims = [np.ndim(x) for x in data]
@@ -80,8 +91,19 @@ class Marginal(Objective):
     def warm_started(self, x: np.ndarray | None = None) -> Self:
         if x is None or not np.isfinite((mode := self.mode(x)).marginal[0]):
             return self._with(_tracking=x is None)
-        warm_start = WarmStart(x, mode.u[0], self.conditional.sensitivity(mode))
+        known = self._known(x) or WarmStart(x.copy(), mode.u[0], None, mode, None, self._identity)
+        warm_start = replace(known, sensitivity=self.conditional.sensitivity(mode))
         return self._with(warm_start=warm_start, _tracking=False)
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.data, self.integrator, self.tolerance
+
+    def _known(self, x: np.ndarray) -> WarmStart | None:
+        """The warm start, if it is this very problem solved."""
+        known = self.warm_start
+        same = known.of and all(map(operator.is_, known.of, self._identity, strict=True))
+        return known if same and np.array_equal(known.theta, x) else None
 
     @property
     def cost(self) -> Cost:
@@ -90,8 +112,15 @@ class Marginal(Objective):
         call += self.integrator.overhead
         return Cost(value + extra, call, 4 * self.size * (value + 2 * extra) + call)
 
+    @property
+    def _is_costly(self) -> bool:
+        return self.cost.hessian - self.cost.call > COSTLY
+
     def modes(self, x: np.ndarray) -> Iterator[Mode]:
         """The inner solutions for all points of a batch, in C order, a chunk at a time."""
+        if (known := self._known(x)) and known.mode:
+            yield known.mode
+            return
         batch = self._batch(x)
         count, warm_start, size = math.prod(batch), self.warm_start, self.integrator.chunk
         x = np.broadcast_to(x, (*batch, self.size)).reshape(count, self.size)
@@ -135,33 +164,95 @@ class Marginal(Objective):
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def each(mode: Mode) -> np.ndarray:
-            if self._tracking and x.ndim == 1 and np.isfinite(mode.marginal[0]):
-                self.warm_start = WarmStart(x, mode.u[0], self.warm_start.sensitivity)
             ratios, gradient = self.integrator.gradient(mode)
-            return np.column_stack([defined(mode.marginal + ratios.sum(-1)), gradient])
+            both = np.column_stack([defined(mode.marginal + ratios.sum(-1)), gradient])
+            if self._tracking and not self._batch(x) and np.isfinite(both[0, 0]):
+                moves = self.warm_start.sensitivity
+                self.warm_start = WarmStart(
+                    x.copy(), mode.u[0], moves, mode, both[0], self._identity
+                )
+            return both
 
         if 0 in x.shape[:-1]:
             return self.values(x), x
-        both = self.of_modes(x, each)
+        known = self._known(x)
+        both = (
+            self.of_modes(x, each) if not known or known.gradient is None else known.gradient.copy()
+        )
         return both[..., 0], both[..., 1:]
 
-    def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
-        """By differences of the exact gradient."""
+    def _at(self, x: np.ndarray) -> Marginal:
+        """Warm started at `x`, where an ascent has usually just been."""
+        if self.conditional.gaussian and not self._is_costly:  # one step reaches the mode anyway
+            return self._with(_tracking=False)
         here = self.warm_started(x)
         if self._tracking:
             self.warm_start = here.warm_start
-        here = here.with_tolerance(CLOSE)
+        return here
+
+    def hessian(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        """By differences of the exact gradient."""
+        known = self.linear & (self._is_costly and self.conditional.gaussian)
+        return self._differenced(x, near, known)
+
+    def guess(self, x: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        """The determinant hardly depends on the coefficients, so they need no differences."""
+        return self._differenced(x, near, self.linear & self._is_costly)
+
+    def renewed(self, x: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """The coefficients' columns are new, and the curvature with them profiled out is kept."""
+        own = self.linear
+        if not (self._is_costly and own.any()):
+            return guess
+        new = guess.copy()
+        new[own] = self._at(x)._profiled_rows(x, own, guess)
+        new[:, own] = new[own].T
+        if not (has_cholesky(-new[np.ix_(own, own)]) and has_cholesky(-guess[np.ix_(own, own)])):
+            return guess
+        for sign, each in ((-1, guess), (1, new)):
+            cross = each[np.ix_(own, ~own)]
+            new[np.ix_(~own, ~own)] += sign * cross.T @ solve(each[np.ix_(own, own)], cross)
+        return new
+
+    def _profiled_rows(self, x: np.ndarray, own: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """Of the Hessian of the joint density at its mode, which needs no new factor."""
+        mode, moves = self.warm_start.mode, self.warm_start.sensitivity
+        if mode is None or moves is None or not self._known(x):
+            return np.full((own.sum(), self.size), np.nan)
+        widths = 1e-4 / np.sqrt(np.abs(np.diag(near))[own] + 1e-12)[:, None]
+        steps = np.array([1, -1])[:, None, None] * widths * np.eye(self.size)[own]
+        ahead, behind = self.conditional.joint_gradient(
+            mode.data, x + steps, mode.u + steps @ moves
+        )
+        return (ahead - behind) / (2 * widths)
+
+    def _differenced(self, x: np.ndarray, near: np.ndarray | None, own: np.ndarray) -> np.ndarray:
+        here, costly = self._at(x), self._is_costly
+        centre = here.gradients(x)[1] if costly else x
+        moved = here if costly else here.with_tolerance(CLOSE)
         assumed = -np.diag((0.1 * np.maximum(np.abs(x), 1)) ** -2) if near is None else near
+        rest, hessian = np.ix_(~own, ~own), np.zeros((self.size, self.size))
+
+        def gradients(z: np.ndarray) -> np.ndarray:
+            points = np.tile(x, (*z.shape[:-1], 1))
+            points[..., ~own] = z
+            return moved.gradients(points)[1][..., ~own]
+
         for _ in range(4):  # again if the scale that was assumed proves far too wide
-            hessian = hessian_from_gradients(
-                lambda x: here.gradients(x)[1], x, assumed, self.logarithmic, 1e-3
-            )
+            if own.any():
+                hessian[own] = here._profiled_rows(x, own, assumed)
+                hessian[:, own] = hessian[own].T
+            if not own.all():
+                step, middle = (ONE_SIDED, centre[~own]) if costly else (1e-3, None)
+                hessian[rest] = hessian_from_gradients(
+                    gradients, x[~own], assumed[rest], self.logarithmic[~own], step, middle
+                )
             if not np.isfinite(hessian).all():
                 assumed = 1e4 * assumed
             elif np.all(
                 np.abs(np.diag(hessian)) < 1e3 * np.abs(np.diag(assumed)) + self.logarithmic
-            ):
+            ) or (costly and near is None and (np.abs(np.diag(hessian / assumed)) < 1e6).all()):
                 break
             else:
-                assumed = hessian
-        return hessian
+                assumed = hessian.copy()
+        return (hessian + hessian.T) / 2
