@@ -97,7 +97,15 @@ def plan_for(problem: Problem, restriction: Restriction | None = None) -> Search
         return narrow(objective), share
 
     guided = problem.initvals is not None and restriction is None
-    return Search(kinds[free], lambda: problem.prior_width[free], seeds, subsample, guided=guided)
+    return Search(
+        kinds[free],
+        lambda: problem.prior_width[free],
+        seeds,
+        subsample,
+        None,
+        guided,
+        problem.target != "likelihood",
+    )
 
 
 def _subsample(problem: Problem, seconds: float, oscillating: bool) -> tuple[Objective, float]:

@@ -104,7 +104,7 @@ class Density:
     def in_basis(self, coordinates: np.ndarray, basis: np.ndarray) -> Density:
         """With these coordinates as steps from their start along the columns of `basis`."""
         other = copy.copy(self)
-        for name in ("_terms", "quantities"):
+        for name in ("_terms", "_deferred", "quantities"):
             vars(other).pop(name, None)
         other._mixed, other._basis, other.cache = coordinates, basis, {}
         other.start = np.where(np.isin(np.arange(self.size), coordinates), 0.0, self.start)
@@ -171,18 +171,32 @@ class Density:
             if standard := getattr(self.transforms[name], "log_density", None):
                 densities[name] = standard(self.raw(name), *snapshot.arguments(name))
         graphs = {("density", name): g for name, g in (densities | snapshot.potentials).items()}
-        graphs |= {("jacobian", name): g for name, g in self._jacobians.items()}
+        graphs |= {
+            ("jacobian", name): g
+            for name, g in self._jacobians.items()
+            if name not in snapshot.deferred
+        }
         if len(self._mixed):
             graphs["jacobian", ""] = pt.constant(np.linalg.slogdet(self._basis)[1])
+        return self._prepared(graphs)
+
+    @cached_property
+    def _deferred(self) -> dict[tuple[str, str], Variable]:
+        densities, jacobians = self.snapshot.deferred_densities, self._jacobians
+        graphs = {("density", name): graph for name, graph in densities.items()}
+        graphs |= {("jacobian", name): jacobians[name] for name in densities if name in jacobians}
+        return self._prepared(graphs) if graphs else {}
+
+    def _prepared(self, graphs: Terms) -> dict[tuple[str, str], Variable]:
         private = rebuild(rebuild(list(graphs.values()), self._copies), {})
-        terms = flat_at_infinity(stabilise(whole_gradients(private)), snapshot.data)
+        terms = flat_at_infinity(stabilise(whole_gradients(private)), self.snapshot.data)
         if self.latents:
             terms = with_differences(terms, self.context(), self.theta, self.u)
         return dict(zip(graphs, terms, strict=True))
 
     def term(self, name: str) -> Variable:
         """The elementwise log-density of one variable or potential, without any Jacobian."""
-        return self._terms["density", name]
+        return (self._deferred if name in self.snapshot.deferred else self._terms)["density", name]
 
     @property
     def data_names(self) -> list[str]:
@@ -196,9 +210,10 @@ class Density:
         optional = {"likelihood": (), "posterior": ("density",)}.get(
             target, ("density", "jacobian")
         )
+        deferred = self._deferred if optional or always & {*self.snapshot.deferred} else {}
         return {
             (part, name): term
-            for (part, name), term in self._terms.items()
+            for (part, name), term in (self._terms | deferred).items()
             if name in always or part in optional
         }
 

@@ -33,7 +33,8 @@ def blaming_shapes(snapshot: Snapshot) -> Iterator[None]:
 
 def _evaluate_each(snapshot: Snapshot) -> None:
     point = snapshot.data | {snapshot.values[name]: x for name, x in snapshot.start.items()}
-    graphs = snapshot.deterministics | snapshot.log_densities | snapshot.potentials
+    graphs = snapshot.deterministics | snapshot.log_densities | snapshot.deferred_densities
+    graphs |= snapshot.potentials
     for name, graph in graphs.items():
         try:
             evaluate(without_labels([graph]), point)

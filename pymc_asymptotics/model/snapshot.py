@@ -29,7 +29,7 @@ from pymc_asymptotics.graph.rebuild import (
     without_labels,
 )
 from pymc_asymptotics.model.bambi import Centring
-from pymc_asymptotics.model.families import MV_NORMAL, PARTIAL
+from pymc_asymptotics.model.families import COVARIANCES, MV_NORMAL, PARTIAL
 from pymc_asymptotics.model.labels import Labels
 from pymc_asymptotics.model.normalisation import normalised
 from pymc_asymptotics.model.stable import keep_digits
@@ -195,16 +195,8 @@ class Snapshot:
 
     @cached_property
     def log_densities(self) -> dict[str, Variable]:
-        """Each variable's elementwise log-density on the natural scale."""
-        try:
-            with no_compiler():
-                found = conditional_logp(self._typed, warn_rvs=False)
-        except (NotImplementedError, RuntimeError, ValueError) as error:
-            raise ModelError(
-                f"PyMC cannot derive this model's log-density ({error}). "
-                "If it has a CustomDist, give that a `logp`."
-            ) from error
-        terms = _not_random({name: found[self._typed[rv]] for name, rv in self.rvs.items()})
+        """Each variable's elementwise log-density on the natural scale, but for `deferred`."""
+        terms = self._derived([name for name in self.rvs if name not in self.deferred])
         terms = {name: normalised(self, name, term) for name, term in terms.items()}
         terms |= self._split_by_rows(terms)
         for name, rv in self.rvs.items():
@@ -214,6 +206,30 @@ class Snapshot:
                 if self.size(name) >= LARGE_COVARIANCE and not factored:
                     terms[name] = normal_log_density(self.values[name] - mean, covariance)
         return self._keep_digits(terms)
+
+    @cached_property
+    def deferred(self) -> tuple[str, ...]:
+        """The priors of covariances, which take as long to derive as a small model's likelihood."""
+        return tuple(name for name, rv in self.free.items() if family_of(rv) in COVARIANCES)
+
+    @cached_property
+    def deferred_densities(self) -> dict[str, Variable]:
+        return self._keep_digits(self._derived(self.deferred)) if self.deferred else {}
+
+    def _derived(self, names: Sequence[str]) -> dict[str, Variable]:
+        rvs = [self.rvs[name] for name in names]
+        values = [self._typed[rv] for rv in rvs]
+        if self.deferred:
+            rvs = rebuild(rvs, {rv: x for rv, x in self._typed.items() if rv.name not in names})
+        try:
+            with no_compiler():
+                found = conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False)
+        except (NotImplementedError, RuntimeError, ValueError) as error:
+            raise ModelError(
+                f"PyMC cannot derive this model's log-density ({error}). "
+                "If it has a CustomDist, give that a `logp`."
+            ) from error
+        return _not_random({name: found[x] for name, x in zip(names, values, strict=True)})
 
     def _keep_digits(self, graphs: dict[str, Variable]) -> dict[str, Variable]:
         return keep_digits(graphs, [self.values[n] for n in self.free if not self.is_discrete(n)])

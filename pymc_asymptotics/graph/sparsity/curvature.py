@@ -96,7 +96,7 @@ class Curvature:
         else:
             shifts, analysed = {wrt: wrt}, context
         inputs = list(shifts.values())
-        slopes = gradients(logp, inputs)
+        self.slopes = slopes = gradients(logp, inputs)
         sizes = np.array([np.size(analysed.examples[variable]) for variable in inputs], int)
         positions = [list(analysed.examples).index(variable) for variable in inputs]
         patterns = dependencies(analysed.trace(slopes), positions)

@@ -23,7 +23,8 @@ class Search:
 
     `kinds` says what each coordinate may hide, and `width` is the prior's. `seeds(x, root, count)`
     are starts around a maximum. `subsample(seconds)` is the objective on enough of the data to
-    cut a job that long down to size, and its share of them. A `guided` search keeps the first.
+    cut a job that long down to size, and its share of them. A `guided` search keeps the first,
+    and `priors` says whether they are part of the objective.
     """
 
     kinds: np.ndarray
@@ -32,6 +33,7 @@ class Search:
     subsample: Callable[[float], tuple[Objective, float]]
     starts: int | None = None
     guided: bool = False
+    priors: bool = True
 
 
 def basin(search: Search) -> float:
@@ -52,7 +54,10 @@ def rough_ascents(
     cost, kinds, size = objective.cost, search.kinds, objective.size
     x = best.x if best.regular else interior(best, space)
     scales = np.flatnonzero(space.logarithmic & (kinds >= SCALE))
-    width = search.width() if count or len(scales) < np.count_nonzero(kinds) else np.ones(size)
+    width = np.ones(size)
+    if len(scales) < np.count_nonzero(kinds) or count:
+        width = 2 * np.abs(x - space.neutral) + 3 * np.linalg.norm(best.root, axis=1)
+        width = search.width() if count or search.priors or not best.regular else width
     starts = scanned(objective, x, space, kinds, width, seconds / 5)[:6]
     each = 20 * cost.gradient + 2e-7 * size**2
     scales = scales[: afford(seconds - 15 * cost.call, 2 * each, 0, 4 * (not count) or 2)]

@@ -123,7 +123,7 @@ class Conditional:
         self.curvature = curvature = self._analyse()
         self.gram, self.vectors = curvature.gram, curvature.probes.vectors
         self.plan = sparse_cholesky(self.gram.rows, self.gram.columns, self.size)
-        self._slope = gradient(logp, u)
+        self._slope = gradient(logp, u) if curvature.cutting else curvature.slopes[0]
         self.inner = curvature.context.program([logp, self._slope, curvature.product], True)
         position = list(context.examples).index(u)
         constant = not len(dependencies(self.inner.schedule, [position])[2].columns())
