@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.graph.evaluate.program import Backend, Program
 from pymc_asymptotics.graph.evaluate.schedule import Schedule
-from pymc_asymptotics.graph.evaluate.trace import trace
+from pymc_asymptotics.graph.evaluate.trace import Fixed, trace
 
 
 def vector(size: int, name: str | None = None) -> Variable:
@@ -25,6 +25,10 @@ class Context:
     fixed: Mapping[Variable, Any]
     backend: Backend = "numpy"
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.fixed, Fixed):
+            object.__setattr__(self, "fixed", Fixed(self.fixed))
+
     def program(self, outputs: Sequence[Variable], derivative: bool = False) -> Program:
         return Program(self.examples, outputs, self.fixed, self.backend, derivative)
 
@@ -37,5 +41,7 @@ class Context:
         return replace(self, examples={**self.examples, **extra})
 
     def fixing(self, values: Mapping[Variable, Any]) -> Context:
+        if not values:
+            return self
         examples = {variable: x for variable, x in self.examples.items() if variable not in values}
         return replace(self, examples=examples, fixed={**self.fixed, **values})

@@ -235,7 +235,8 @@ class Density:
             examples[self.u] = self.latent_start
         held = {snapshot.values[name]: current[name] for name in (*self.discrete, *self.omitted)}
         fixed = {k: v for k, v in (snapshot.data | held).items() if k not in examples}
-        return Context(examples, fixed, self.backend)
+        context = Context(examples, fixed, self.backend)
+        return context if varying else self.cache.setdefault("context", context)
 
     def unconstrain(self, natural: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """Parameters and latents for natural values; the model's start fills the gaps."""

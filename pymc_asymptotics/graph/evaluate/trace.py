@@ -1,6 +1,7 @@
 """Walk a PyTensor graph and record it on a tape."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -45,11 +46,22 @@ class Tracer:
     ):
         self.tape, self.fixed = Tape(static), fixed
         self.known: dict[Variable, Value] = {}
-        self.inputs: list[Value] = []
+        self.take(examples)
+
+    def take(self, examples: Mapping[Variable, Any]) -> bool:
+        """Make these the inputs; False if one has been traced as something else."""
         self.examples = [widen(example) for example in examples.values()]
-        for variable, example in zip(examples, self.examples, strict=True):
-            self.inputs.append(Value(*describe(example)))
-            self.known[variable] = self.inputs[-1]
+        fresh = [Value(*describe(example)) for example in self.examples]
+        self.inputs = list(map(self.known.setdefault, examples, fresh, strict=True))
+        pairs = zip(self.inputs, fresh, strict=True)
+        return all(
+            (a.shape, a.kind, a.constant, a.step) == (b.shape, b.kind, False, None)
+            for a, b in pairs
+        )
+
+    def schedule(self, outputs: Sequence[Variable]) -> Schedule:
+        with np.errstate(all="ignore"):
+            return Schedule(self.tape, self.inputs, self.trace(outputs, self.known))
 
     def trace(self, outputs: Sequence[Variable], known: dict[Variable, Value]) -> list[Value]:
         def look_up(variable: Variable) -> Value:
@@ -194,20 +206,30 @@ def _without_repeats(tape: Tape, value: Value, axes: int) -> Value:
     return value
 
 
+class Fixed(dict[Variable, Any]):
+    """Fixed inputs, with all that has been traced on them: derivatives share most of a graph."""
+
+    def __init__(self, values: Mapping[Variable, Any]) -> None:
+        super().__init__(values)
+        self.tracer, self.lock = Tracer({}, dict(values), True), threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fixed, (dict(self),)
+
+
 def trace(
     examples: Mapping[Variable, Any], outputs: Sequence[Variable], fixed: Mapping[Variable, Any]
 ) -> Schedule:
     """Record the way from inputs shaped like `examples` to `outputs`."""
 
-    def attempt(static: bool) -> Schedule:
-        tracer = Tracer(examples, fixed, static)
-        with np.errstate(all="ignore"):
-            return Schedule(tracer.tape, tracer.inputs, tracer.trace(outputs, tracer.known))
-
     try:
-        return attempt(static=True)
+        if isinstance(fixed, Fixed) and fixed.keys().isdisjoint(examples):
+            with fixed.lock:
+                if fixed.tracer.take(examples):
+                    return fixed.tracer.schedule(outputs)
+        return Tracer(examples, fixed, True).schedule(outputs)
     except DynamicShapeError:
-        return attempt(static=False)
+        return Tracer(examples, fixed, False).schedule(outputs)
 
 
 def _trace_body(
