@@ -154,13 +154,18 @@ def designs() -> list[Design]:
 
 
 @numerical_work()
+def replica(read, y: np.ndarray) -> KnownNull:
+    problem, optimum, _ = solve(read.problem.observing({"y": y}), starts=1)
+    return KnownNull(read.on(problem, optimum), [])
+
+
+@numerical_work()
 def p_values(design: Design, count: int, rng: np.random.Generator) -> np.ndarray:
     """`(data set, test, default or chi-square)`; NaN where the test was refused."""
     read = NullTest(pma.wrap(design.model(design.draw(rng))), design.h0).read
     found = np.full((count, len(design.tests), 2), np.nan)
     for row in range(count):
-        problem, optimum, _ = solve(read.problem.observing({"y": design.draw(rng)}), starts=1)
-        null = KnownNull(read.on(problem, optimum), [])
+        null = replica(read, design.draw(rng))
         default, plain = (
             Calibration(k, N_BOOT, 1, None, row, False) for k in ("auto", "asymptotic")
         )
@@ -177,10 +182,11 @@ def p_values(design: Design, count: int, rng: np.random.Generator) -> np.ndarray
 def seconds(design: Design, rng: np.random.Generator) -> tuple[float, str]:
     """The median of three calls, and the method of the last."""
     times = []
+    read = NullTest(pma.wrap(design.model(design.draw(rng))), design.h0).read
     while len(times) < 3:
-        model = design.model(design.draw(rng))
-        if 0.003 < pma.lr_test(design.h0, model, calibration="asymptotic").p_value < 0.06:
-            start = time.perf_counter()
+        y, plain = design.draw(rng), Calibration("asymptotic", None, 1, None, 0, False)
+        if 0.003 < replica(read, y).test(RECIPES["LR"], plain).p_value < 0.1:
+            model, start = design.model(y), time.perf_counter()
             test = pma.lr_test(design.h0, model, progressbar=False)
             times.append(time.perf_counter() - start)
     return float(np.median(times)), test.null_distribution

@@ -30,7 +30,6 @@ class Refit:
     narrow: Callable[[Objective], Objective] = lambda objective: objective
     root: np.ndarray | None = None
     kink: np.ndarray | None = None
-    tolerance: float = 1e-8
 
     def maxima(self, data: Data) -> np.ndarray:
         return self.solutions(data)[1]
@@ -53,7 +52,9 @@ class Refit:
         if self.kink is not None and self.kink.any():
             z, values, converged = ascend_to_support(gradients, z, self.kink)
         else:
-            z, values, converged = ascend_together(gradients, z, 120, 2.0, self.tolerance)
+            z, values, converged = ascend_together(
+                gradients, z, 120, 2.0, tolerance_for(self.problem)
+            )
         values = np.where(converged, values, -np.inf)
         chosen = values.reshape(count, starts).argmax(1) + starts * np.arange(count)
         points, best = (origins + z @ root.T)[chosen], values[chosen]
@@ -65,6 +66,11 @@ class Refit:
             found = ((each.x, each.value) for each in optima if not each.failed)
             points[row], best[row] = next(found, (points[row], np.nan))
         return points, best
+
+
+def tolerance_for(problem: Problem) -> float:
+    """On a replicate's Newton decrement. Without latents, discrete data give ties worth keeping."""
+    return 1e-4 if problem.density.latents else 1e-10
 
 
 def on_sets(objective: Objective, data: Data, rows: Any = slice(None)) -> Objective:

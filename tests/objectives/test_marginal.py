@@ -7,8 +7,10 @@ import pytest
 
 import pymc_asymptotics as pma
 from pymc_asymptotics.fitting.integration import by_quadrature
+from pymc_asymptotics.numerics.budget import Cost
 from pymc_asymptotics.numerics.posterior.surface import fit_surface
 from pymc_asymptotics.objectives.marginal.laplace_error import sampled_error
+from pymc_asymptotics.objectives.marginal.marginal import Integrator, Marginal
 
 RNG = np.random.default_rng(0)
 ROWS = 90
@@ -128,3 +130,27 @@ def test_surface_recovers_a_curved_function_from_noisy_slopes():
     np.testing.assert_allclose(
         surface(3 * z[0])[1], differences(lambda x: surface(x)[0], 3 * z[0]), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+def test_a_costly_fit_reaches_the_same_maximum_from_fewer_factors(family, monkeypatch):
+    rng, solved = np.random.default_rng(0), []
+    a, b, x = rng.integers(40, size=500), rng.integers(12, size=500), rng.normal(size=(500, 4))
+    mean = 1 + 0.3 * x[:, 0] + rng.normal(0, 0.5, 40)[a] + rng.normal(0, 0.4, 12)[b]
+    with pm.Model() as model:
+        eta = pm.Normal("level") + x @ pm.Normal("beta", shape=4)
+        eta += pm.Normal("u", 0, pm.HalfNormal("s"), shape=40)[a]
+        eta += pm.Normal("v", 0, pm.HalfNormal("t"), shape=12)[b]
+        if family == "normal":
+            pm.Normal("y", eta, pm.HalfNormal("sigma"), observed=rng.normal(mean))
+        else:
+            pm.Poisson("y", pm.math.exp(eta), observed=rng.poisson(np.exp(mean)))
+    cheap, solve = pma.find_mle(model), Integrator.solve
+    monkeypatch.setattr(Marginal, "cost", Cost(0.03, 0.001, 1.0))
+    monkeypatch.setattr(
+        Integrator, "solve", lambda *given: solved.append(len(given[2])) or solve(*given)
+    )
+    costly = pma.find_mle(model, starts=1)
+    assert costly.logp == pytest.approx(cheap.logp, abs=1e-8)
+    assert np.diag(costly.covariance) == pytest.approx(np.diag(cheap.covariance), 2e-3)
+    assert sum(solved) < 45

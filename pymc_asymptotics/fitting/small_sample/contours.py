@@ -12,8 +12,8 @@ import numpy as np
 
 from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.fitting.refit import Refit, on_sets, roomy
-from pymc_asymptotics.fitting.small_sample.control import curvatures, tolerance_for
+from pymc_asymptotics.fitting.refit import Refit, on_sets, roomy, tolerance_for
+from pymc_asymptotics.fitting.small_sample.control import curvatures
 from pymc_asymptotics.numerics.fitted_tails import control_weights
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.optimize.bfgs import ascend_together
@@ -150,9 +150,7 @@ class Contours:
             tolerance_for(problem),
         )
         swappable, sets = problem.swappable(tuple(data)), np.tile(np.arange(count), len(self.rows))
-        full, tops = Refit(
-            problem, start[None], problem.space, root=root, tolerance=close
-        ).solutions(data)
+        full, tops = Refit(problem, start[None], problem.space, root=root).solutions(data)
         ways = self._ways(np.tile(x, (len(self.rows), 1)), self.rows)
         heights = self._held(
             lambda rows: on_sets(swappable, data, sets[rows]),

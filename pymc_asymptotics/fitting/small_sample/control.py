@@ -12,11 +12,6 @@ from pymc_asymptotics.numerics.objective import Objective
 STEP = 1e-3  # standard errors
 
 
-def tolerance_for(problem: Problem) -> float:
-    """On a replicate's Newton decrement. Without latents, discrete data give ties worth keeping."""
-    return 1e-4 if problem.density.latents else 1e-10
-
-
 def mixed(directions: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
     """Ways along which the curvature has the mean of its sum over the `directions`."""
     return rng.choice([-1, 1], (count, len(directions))) @ directions

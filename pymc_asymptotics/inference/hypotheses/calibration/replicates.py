@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_asymptotics.fitting.refit import Data, Refit, on_sets, roomy, shortened
-from pymc_asymptotics.fitting.small_sample.control import STEP, curvatures, mixed, tolerance_for
+from pymc_asymptotics.fitting.small_sample.control import STEP, curvatures, mixed
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import (
     Simulate,
     null_data,
@@ -64,10 +64,9 @@ class Replicates:
         start, root = roomy(narrowed, self.fit.optimum, space)
         whole = np.hstack([restriction.tangent(self.fit.x) @ root, self.frame.directions.T])
         whole = shortened(whole, problem.space.logarithmic & (np.linalg.norm(whole, axis=1) > 1))
-        close = tolerance_for(problem)
         return (
-            Refit(problem, start[None], space, restriction.on, root, tolerance=close),
-            Refit(problem, narrowed.lift(start)[None], problem.space, root=whole, tolerance=close),
+            Refit(problem, start[None], space, restriction.on, root),
+            Refit(problem, narrowed.lift(start)[None], problem.space, root=whole),
         )
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_asymptotics.fitting.covariance.information import simulated_scores
 from pymc_asymptotics.fitting.refit import Refit, on_sets, roomy
-from pymc_asymptotics.fitting.small_sample.control import curvatures, mixed, tolerance_for
+from pymc_asymptotics.fitting.small_sample.control import curvatures, mixed
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, null_data
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.null_score import NullScore
@@ -103,7 +103,7 @@ class EdgeScores(Scores):
         """In the columns of `Replicates.table`."""
         problem, (start, root) = self.null.problem, self.roomy
         data, narrow = null_data(self.null, self.simulate, rng, count), self.fit.restriction.on
-        refit = Refit(problem, start[None], self.space, narrow, root, None, tolerance_for(problem))
+        refit = Refit(problem, start[None], self.space, narrow, root)
         z, heights = refit.solutions(data)
         objective = on_sets(problem.swappable(tuple(data)), data)
         values, extra = self.sample(objective, self.narrowed.lift(z), rng)
