@@ -19,6 +19,7 @@ from pymc_asymptotics.numerics.linalg.segments import Summer
 from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
 BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
+COASTING = 0.02  # an old factor steers while each step leaves less than this of the decrement
 FEW_PROBES = 3  # with no more entries in a row, the Hessian is probed without cutting
 
 type Data = Sequence[np.ndarray]
@@ -113,6 +114,27 @@ def _backtracked(
     return trial
 
 
+def _coasted(
+    evaluate: Callable[..., list[np.ndarray]],
+    guide: Factor,
+    u: np.ndarray,
+    results: list[np.ndarray],
+    previous: np.ndarray,
+    tolerance: float,
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """More steps with an old factor, for the points whose decrement keeps falling fast."""
+    while True:
+        step = guide.solve(results[1])
+        decrement = np.vecdot(step, results[1])
+        if not (going := (decrement > tolerance / 2) & (decrement < COASTING * previous)).any():
+            return u, results
+        moved = np.where(going[:, None], u + step, u)
+        trial = evaluate(moved)
+        if not np.all(trial[0] >= results[0] - 1e-9 - 1e-12 * np.abs(results[0])):
+            return u, results
+        u, results, previous = moved, trial, decrement * going
+
+
 class Conditional:
     """Programs and sparse structure for one joint log-density; `context` ends with theta and u."""
 
@@ -143,6 +165,8 @@ class Conditional:
         if self._fixed_side is None:
             jacobian = curvature.jacobian
             self.seconds += jacobian.program.seconds * jacobian.probes.count / 3
+        step = self.inner.seconds * len(self.vectors) + self.inner.overhead + 1e-9 * self.plan.slots
+        self._coasts = not self.gaussian and 3e-9 * self.plan.work > 2 * step
         self.overhead = self.inner.overhead + 2e-5 * (self.plan.calls + 5)
         widest = max(
             len(self.vectors) * curvature.size,
@@ -257,6 +281,9 @@ class Conditional:
             gain = trial[0] - value
             live &= (length > 0.02) | (gain > 1e-4 + 1e-9 * np.abs(value))
             u, (value, slope, products) = u + length[:, None] * step, trial
+            if self._coasts and (full := live & concave & (length == 1)).any():
+                u, trial = _coasted(evaluate, guide, u, trial, full * decrement, tolerance)
+                value, slope, products = trial
         value = np.where(decrement < 1e-3, value, -np.inf)
         return Mode(data, theta, u, value, slope, middle, side, pairs, curvature, factor)
 
