@@ -93,7 +93,7 @@ def test_structure_is_exploited():
 def test_too_much_fill_is_refused(monkeypatch):
     monkeypatch.setattr(elimination, "MAX_DENSE", 20)
     with pytest.raises(TooMuchFillError):
-        Elimination(*np.tril_indices(60), 60)
+        Elimination(*np.tril_indices(260), 260)
 
 
 @pytest.mark.parametrize("name", PATTERNS)

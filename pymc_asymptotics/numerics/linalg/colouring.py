@@ -83,7 +83,7 @@ def jacobian_probes(pattern: sparse.csr_array, full: np.ndarray) -> Probes:
     colours = np.full(pattern.shape[1], -1)
     colours[full] = np.arange(len(full))
     if len(rows):
-        used = np.unique(columns)
+        used = np.flatnonzero(np.bincount(columns))
         own = colour_columns(pattern_of(rows, columns, pattern.shape))[used]
         colours[used] = len(full) + np.unique(own, return_inverse=True)[1]
     return Probes(rows, columns, colours[columns] * pattern.shape[0] + rows, colours)

@@ -1,11 +1,11 @@
 """A supernodal Cholesky factorisation, for patterns whose factor has long columns.
 
-A front is a run of pivots with one set of later neighbours, its border. Its rows of the upper
-factor are a dense panel, so LAPACK does the arithmetic. The panels lie end to end in one array, in
-Fortran order, and the selected inverse has the same layout.
+A front is a run of pivots with one set of later neighbours, its border. Its columns of the
+factor are a dense panel, so LAPACK does the arithmetic. The panels lie end to end in one array,
+each as two blocks in Fortran order, and the selected inverse has the same layout.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ HALVED = 96  # above this order, LAPACK inverts a triangle more slowly than prod
 
 
 class Front(NamedTuple):
-    """`targets` are the slots of the packed upper triangle of `border` by `border`."""
+    """`targets` are the slots of the packed lower triangle of `border` by `border`."""
 
     pivots: slice
     slots: slice
@@ -26,10 +26,10 @@ class Front(NamedTuple):
     targets: np.ndarray
 
     def panel(self, store: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Views of the pivots' triangle, and of their rows in the border's columns."""
+        """Views of the pivots' triangle, and of their columns in the border's rows."""
         width = self.pivots.stop - self.pivots.start
-        panel = store[self.slots].reshape(-1, width).T
-        return panel[:, :width], panel[:, width:]
+        panel = store[self.slots].reshape(-1, width)
+        return panel[:width].T, panel[width:].reshape(width, -1).T
 
 
 class Fronts:
@@ -51,22 +51,27 @@ class Fronts:
         ends = np.cumsum(widths * (widths + lengths))
         offsets = np.append(0, ends[:-1])
         keys = np.concatenate([k * size + border for k, border in enumerate(borders)])
-        skipped = np.cumsum(lengths) - lengths - widths
+        skipped = np.cumsum(lengths) - lengths - widths**2
 
-        def column(front: np.ndarray, node: np.ndarray) -> np.ndarray:
-            """A pivot's entry in this column of its front is at this slot plus the pivot."""
+        def row(front: np.ndarray, node: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """A pivot's entry in this row of its front is at `base + stride * pivot`."""
+            inside = node < stops[front]
             rank = np.searchsorted(keys, front * size + node) - skipped[front]
-            rank = np.where(node < stops[front], node - starts[front], rank)
-            return offsets[front] + rank * widths[front] - starts[front]
+            rank = np.where(inside, node - starts[front], rank)
+            stride = np.where(inside, widths[front], lengths[front])
+            return offsets[front] + rank - stride * starts[front], stride
 
-        self.entry_slot = column(owner[low], high) + low
-        self.diagonal_slot = (column(owner, nodes) + nodes)[self.place]
-        self.fronts, lower = [], np.tri(lengths.max(), dtype=bool)
+        base, stride = row(owner[low], high)
+        self.entry_slot = base + stride * low
+        base, stride = row(owner, nodes)
+        self.diagonal_slot = (base + stride * nodes)[self.place]
+        self.fronts, upper = [], ~np.tri(lengths.max(), k=-1, dtype=bool)
         for k, border in enumerate(borders):
             later, which = np.unique(owner[border], return_inverse=True)
-            targets = column(later, border[:, None]).take(which, 1) + border
+            base, stride = row(later[:, None], border)
+            targets = base[which] + stride[which] * border[:, None]
             spans = slice(int(starts[k]), int(stops[k])), slice(int(offsets[k]), int(ends[k]))
-            self.fronts.append(Front(*spans, border, targets[lower[: len(border), : len(border)]]))
+            self.fronts.append(Front(*spans, border, targets[upper[: len(border), : len(border)]]))
         self.slots, self.work = int(ends[-1]), front_work(widths, lengths).sum(dtype=float) / 3
 
     def factor(self, values: np.ndarray, ridge: np.ndarray | None = None) -> FrontFactor:
@@ -79,12 +84,12 @@ class Fronts:
         for store in stores.reshape(-1, self.slots):
             for front in self.fronts:
                 triangle, side = front.panel(store)
-                if lapack.dpotrf(triangle, 0, 0, 1)[1]:
+                if lapack.dpotrf(triangle, lower=1, clean=0, overwrite_a=1)[1]:
                     store[:] = np.nan
                     break
                 if side.size:
-                    blas.dtrsm(1.0, triangle, side, trans_a=1, overwrite_b=1)
-                    update = lapack.dtrttp(blas.dsyrk(-1.0, side, trans=1))[0]
+                    blas.dtrsm(1.0, triangle, side, side=1, lower=1, trans_a=1, overwrite_b=1)
+                    update = lapack.dtrttp(blas.dsyrk(-1.0, side, lower=1), "L")[0]
                     np.add.at(store, front.targets, update)
         return FrontFactor(self, stores.take(self.diagonal_slot, -1), stores)
 
@@ -105,15 +110,16 @@ def _borders(
 
 
 def _invert(triangle: np.ndarray) -> None:
-    """An upper triangle, in place."""
+    """A lower triangle, in place."""
     if len(triangle) <= HALVED:
-        triangle[:] = lapack.dtrtri(triangle, overwrite_c=1)[0]
+        triangle[:] = lapack.dtrtri(triangle, lower=1, overwrite_c=1)[0]
         return
     half = len(triangle) // 2
-    first, corner, second = triangle[:half, :half], triangle[:half, half:], triangle[half:, half:]
+    first, corner, second = triangle[:half, :half], triangle[half:, :half], triangle[half:, half:]
     _invert(first)
     _invert(second)
-    corner[:] = blas.dtrmm(-1.0, second, blas.dtrmm(1.0, first, corner), side=1, overwrite_b=1)
+    product = blas.dtrmm(1.0, first, corner, side=1, lower=1)
+    corner[:] = blas.dtrmm(-1.0, second, product, lower=1, overwrite_b=1)
 
 
 @dataclass
@@ -124,28 +130,25 @@ class FrontFactor:
     diagonal: np.ndarray
     stores: np.ndarray
 
-    def _panels(
-        self, store: np.ndarray, step: int
-    ) -> Iterator[tuple[Front, *tuple[np.ndarray, ...]]]:
-        return ((front, *front.panel(store)) for front in self.plan.fronts[::step])
-
     def _forward(self, store: np.ndarray, x: np.ndarray) -> None:
-        for front, triangle, side in self._panels(store, 1):
+        for front in self.plan.fronts:
+            triangle, side = front.panel(store)
             own = x[front.pivots]
             if x.ndim == 1:
-                blas.dtrsv(triangle, own, trans=1, overwrite_x=1)
+                blas.dtrsv(triangle, own, lower=1, overwrite_x=1)
             else:
-                blas.dtrsm(1.0, triangle, own.T, side=1, overwrite_b=1)
-            x[front.border] -= side.T @ own
+                blas.dtrsm(1.0, triangle, own.T, side=1, lower=1, trans_a=1, overwrite_b=1)
+            x[front.border] -= side @ own
 
     def _backward(self, store: np.ndarray, x: np.ndarray) -> None:
-        for front, triangle, side in self._panels(store, -1):
+        for front in reversed(self.plan.fronts):
+            triangle, side = front.panel(store)
             own = x[front.pivots]
-            own -= side @ x.take(front.border, 0)
+            own -= side.T @ x.take(front.border, 0)
             if x.ndim == 1:
-                blas.dtrsv(triangle, own, overwrite_x=1)
+                blas.dtrsv(triangle, own, lower=1, trans=1, overwrite_x=1)
             else:
-                blas.dtrsm(1.0, triangle, own.T, side=1, trans_a=1, overwrite_b=1)
+                blas.dtrsm(1.0, triangle, own.T, side=1, lower=1, overwrite_b=1)
 
     def _swept(
         self, b: np.ndarray, *sweeps: Callable[[np.ndarray, np.ndarray], None]
@@ -178,12 +181,14 @@ class FrontFactor:
         """By the recurrences of Takahashi, Fagan and Chin (1973), a front at a time."""
         plan, inverses = self.plan, self.stores.copy()
         for inverse in inverses.reshape(-1, plan.slots):
-            for front, triangle, side in self._panels(inverse, -1):
+            for front in reversed(self.plan.fronts):
+                triangle, side = front.panel(inverse)
                 _invert(triangle)
-                multipliers = blas.dtrmm(1.0, triangle, side) if side.size else side
-                lapack.dlauum(triangle, overwrite_c=1)
                 if side.size:
-                    later = lapack.dtpttr(len(front.border), inverse.take(front.targets))[0]
-                    blas.dsymm(-1.0, later, multipliers, c=side, side=1, overwrite_c=1)
-                    blas.dgemm(-1.0, multipliers, side, 1.0, triangle, trans_b=1, overwrite_c=1)
+                    multipliers = blas.dtrmm(1.0, triangle, side, side=1, lower=1)
+                lapack.dlauum(triangle, lower=1, overwrite_c=1)
+                if side.size:
+                    later = lapack.dtpttr(len(side), inverse.take(front.targets), "L")[0]
+                    blas.dsymm(-1.0, later, multipliers, c=side, lower=1, overwrite_c=1)
+                    blas.dgemm(-1.0, multipliers, side, 1.0, triangle, trans_a=1, overwrite_c=1)
         return inverses.take(plan.diagonal_slot, -1), inverses.take(plan.entry_slot, -1)

@@ -12,7 +12,7 @@ LEAF_COUNT = 50  # a level of fewer nodes does not repay its calls
 def front_work[T: (int, np.ndarray)](width: T, border: T) -> T:
     """Nanoseconds for a front's share of a factor: calls, memory traffic and arithmetic."""
     height = width + border
-    return 12_000 + height * height + width * (width * width + 3 * height * border) // 70
+    return 10_000 + height * height + width * (width * width + 3 * height * border) // 90
 
 
 def minimum_degree(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
