@@ -5,13 +5,16 @@ below (Wedderburn, 1976; Pratt, 1981), and stays so when normal latents are inte
 (Prekopa, 1973). What is left to search is the scales.
 """
 
+import math
 from collections.abc import Collection
 
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
 
 from pymc_asymptotics.graph import compat
 from pymc_asymptotics.graph.compat import op_name, value_inputs
 from pymc_asymptotics.graph.sparsity.cut import is_linear
+from pymc_asymptotics.graph.sums import number
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.numerics.optimize.starts import CONCAVE, NONLINEAR, OSCILLATING, SCALE
@@ -22,13 +25,19 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
     snapshot, sources = structure.snapshot, structure.sources
     modelled = [*snapshot.observed, *latent]
     locations: dict[str, Variable] = {}
-    scales, nonlinear = set(), set().union(*(structure.parents[n] for n in snapshot.potentials))
+    scales, nonlinear = set[str](), set[str]()
+    for name, graph in snapshot.potentials.items():
+        (scales if _is_normal_prior(structure, graph, latent) else nonlinear).update(
+            structure.parents[name]
+        )
+    scales -= set(latent)
     for name in modelled:
         family, arguments = snapshot.family(name), list(structure.arguments[name])
         if family in families.LOG_CONCAVE:
             locations[name] = arguments.pop(families.LOG_CONCAVE[family][0])
         elif name in latent and family not in families.CORRELATED | families.IMPROPER:
-            nonlinear |= structure.continuous
+            if not _is_normal_prior(structure, snapshot.log_densities[name], latent):
+                nonlinear |= structure.continuous
         elif name not in latent:
             nonlinear |= structure.parents[name]
         scales |= sources(arguments)
@@ -50,6 +59,26 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
     return (
         kinds | dict.fromkeys(nonlinear, NONLINEAR) | dict.fromkeys(nonlinear & waves, OSCILLATING)
     )
+
+
+def _is_normal_prior(structure: Structure, term: Variable, latent: Collection[str]) -> bool:
+    """Whether a density written by hand is quadratic in latents, with parameters of its own."""
+    snapshot = structure.snapshot
+    seen = set().union(*(structure.parents[name] for name in snapshot.observed))
+    if not seen or not (structure.sources([term]) - set(latent)).isdisjoint(seen):
+        return False
+    degrees = {snapshot.values[name]: 1.0 for name in latent}
+    for node in toposort([term]):
+        if varying := [v for v in value_inputs(node) if v in degrees]:
+            name, own = op_name(node), [degrees[v] for v in varying]
+            if is_linear(node, varying) or (name == "CheckParameterValue" and len(own) == 1):
+                degree = max(own)
+            elif name == "Sqr" or (name == "Pow" and number(node.inputs[1]) == 2):
+                degree = 2 * own[0]
+            else:
+                degree = sum(own) if name in compat.PRODUCTS else math.inf
+            degrees |= dict.fromkeys(node.outputs, degree)
+    return degrees.get(term) == 2
 
 
 def multipliers(structure: Structure, latent: Collection[str]) -> set[str]:

@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import pymc_asymptotics as pma
+from pymc_asymptotics.numerics.optimize.starts import CONCAVE, SCALE
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_asymptotics.AsymptoticsWarning")
 CUTOFF = stats.chi2.ppf(0.95, 1)
@@ -113,3 +114,16 @@ def test_few_binary_rows_in_a_group_are_integrated_exactly(integration):
     assert (fit.logp, fit.estimate["tau"].item()) == approx((-exact.fun, exact.x[1]), abs=0.01)
     rough = pma.find_mle(pma.wrap(model, integration="laplace"))
     assert rough.estimate["tau"].item() < 0.9 * exact.x[1]
+
+
+def test_a_normal_prior_written_by_hand_has_only_scales_to_search():
+    def walk(u, scale, _):
+        return -(pt.diff(u) ** 2).sum() / (2 * scale**2) - u @ u / 2 - 5 * pt.log(scale)
+
+    with pm.Model():
+        u = pm.CustomDist(
+            "u", pm.HalfNormal("scale"), np.ones(6), logp=walk, signature="(),(n)->(n)"
+        )
+        pm.Poisson("y", pt.exp(pm.Normal("level") + u), observed=[1, 4, 2, 8, 9, 3])
+        density = pma.wrap(latent=["u"]).density("likelihood")
+    assert density.search_kinds(False).tolist() == [SCALE, CONCAVE]
