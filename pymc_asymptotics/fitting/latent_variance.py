@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
 from pymc_asymptotics.graph.sparsity.curvature import SparseJacobian, TooDenseError
-from pymc_asymptotics.numerics.linalg.cholesky import sparse_cholesky
+from pymc_asymptotics.graph.sparsity.long_sums import long_sums
 from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.objectives.marginal.conditional import Mode
 from pymc_asymptotics.objectives.outputs import Outputs
@@ -58,21 +59,28 @@ def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
     return variance
 
 
-def _by_selected_inverse(problem: Problem, graph: object, mode: Mode) -> np.ndarray:
+def _by_selected_inverse(problem: Problem, graph: Variable, mode: Mode) -> np.ndarray:
     """diag(J H^-1 J') needs H^-1 only where J'J has entries."""
-    size, own = problem.density.latent_size, problem.marginal.conditional.gram
-    jacobian = SparseJacobian(problem.context(), [graph], problem.density.u)
+    conditional, context, u = problem.marginal.conditional, problem.context(), problem.density.u
+    size, own, point = conditional.size, conditional.gram, (mode.theta[0], mode.u[0])
+    if sums := long_sums(context, graph, u, curved=False):  # each is one more column of J
+        context, graph, u = context.taking(sums.step), sums.freed(graph), sums.step
+    jacobian = SparseJacobian(context, [graph], u)
     if not jacobian.probes.count:
         return np.zeros(jacobian.height)
     if len(jacobian.full) > 500:
         raise TooDenseError
     gram = jacobian.gram(np.arange(jacobian.height), np.arange(jacobian.height))
-    plan = sparse_cholesky(
-        np.append(gram.rows, own.rows), np.append(gram.columns, own.columns), size
-    )
+    inside, inverse = gram.rows < size, np.empty(len(gram.rows))
+    rows, columns = gram.rows[inside], gram.columns[inside]
+    plan = conditional.planned(np.append(rows, own.rows), np.append(columns, own.columns))
     # An entry in both patterns is listed twice, and the later value, the real one, is kept.
-    inverse = plan.factor(
-        np.append(np.zeros(len(gram.rows)), mode.curvature[0])
-    ).selected_inverse()[1]
-    side = jacobian.at(mode.theta[0], mode.u[0])
-    return gram.pull_middle(inverse[: len(gram.rows)], side, gram.pairs(side))
+    factor = plan.factor(np.append(np.zeros(len(rows)), mode.curvature[0]))
+    inverse[inside] = factor.selected_inverse()[1][: len(rows)]
+    if sums:
+        weights = sums.at(*point)
+        solved = factor.solve(weights)
+        border = np.hstack([solved, solved @ weights.T])
+        inverse[~inside] = border[gram.rows[~inside] - size, gram.columns[~inside]]
+    side = jacobian.at(*point, *[np.zeros(size + sums.count)] if sums else ())
+    return gram.pull_middle(inverse, side, gram.pairs(side))

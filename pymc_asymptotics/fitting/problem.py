@@ -26,7 +26,7 @@ from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.numerics.objective import Objective, Space
 from pymc_asymptotics.numerics.optimize.starts import CONCAVE
 from pymc_asymptotics.objectives.log_density import LogDensity
-from pymc_asymptotics.objectives.marginal.conditional import Conditional
+from pymc_asymptotics.objectives.marginal.bordered import conditional_with_sums
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
 from pymc_asymptotics.objectives.outputs import Outputs
 
@@ -239,7 +239,7 @@ def _objective(density: Density, target: Target, context: Context) -> Objective:
     if not density.latents:
         return LogDensity(context, total(terms.values()), density.theta, density.logarithmic)
     try:
-        conditional = Conditional(context, terms, density.theta, density.u)
+        conditional = conditional_with_sums(context, terms, density.theta, density.u)
         conditional.prepare()
     except NoDerivativeError as error:
         reason = f"an Op that they pass through has too few derivatives ({error})"

@@ -20,6 +20,7 @@ LINEAR = {
 }
 LINEAR_IN = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}  # which input
 PRODUCTS = {"Mul", "Dot", "StructuredDot"}
+REDUCING = {"Sum", "Dot", "StructuredDot"}
 MULTIPLYING = {*PRODUCTS, "Einsum", "Scan", *LINEAR_IN}
 POWERS = {"Reciprocal": -1, "Sqrt": 0.5, "Sqr": 2}
 OSCILLATING = {"Sin", "Cos", "Tan", "Mod", "LT", "LE", "GT", "GE", "Floor", "Sign"}

@@ -12,6 +12,7 @@ from scipy import sparse
 from pymc_asymptotics.errors import warn
 from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.evaluate.program import evaluate
+from pymc_asymptotics.graph.neighbours import Edges
 from pymc_asymptotics.model import families
 
 if TYPE_CHECKING:
@@ -31,12 +32,12 @@ def normalised(snapshot: Snapshot, name: str, term: Variable) -> Variable:
     if family == "ICAR":
         links, sigma, _ = snapshot.in_values(whole.inputs)[-3:]
         [matrix] = evaluate([links], snapshot.data)
-        rank, constant = _intrinsic_constant(matrix.reshape(matrix.shape[-2:]))
-        return term + constant - rank * _log_scale(snapshot, name, sigma)
+        rank, constant = intrinsic_constant(*Edges().read(matrix)[:2], matrix.shape[-1])
+        return term + constant - rank * log_scale(snapshot, name, sigma)
     return term
 
 
-def _intrinsic_constant(links: np.ndarray) -> tuple[int, float]:
+def intrinsic_constant(first: np.ndarray, second: np.ndarray, size: int) -> tuple[int, float]:
     """The rank of the precision, and the constant at unit scale (Rue and Held 2005, section 3.2).
 
     By Kirchhoff's theorem, the product of a connected graph's non-zero eigenvalues is its size
@@ -44,18 +45,20 @@ def _intrinsic_constant(links: np.ndarray) -> tuple[int, float]:
     """
     from scipy.sparse import csgraph, linalg
 
-    graph = sparse.csr_array(links, dtype=float)
+    graph = sparse.csr_array((np.ones(len(first)), (first, second)), (size, size))
+    graph = graph + graph.T
     islands = csgraph.connected_components(graph)[1]
-    _, first, sizes = np.unique(islands, return_index=True, return_counts=True)
-    kept = np.delete(np.arange(len(links)), first)
+    _, roots, sizes = np.unique(islands, return_index=True, return_counts=True)
+    kept = np.delete(np.arange(size), roots)
     minor = csgraph.laplacian(graph).tocsc()[kept][:, kept]
-    pivots = linalg.splu(minor).U.diagonal() if len(kept) else np.ones(0)
+    symmetric = {"SymmetricMode": True}
+    pivots = linalg.splu(minor, "MMD_AT_PLUS_A", 0, options=symmetric).U.diagonal() if len(kept) else np.ones(0)
     # PyMC's last factor is a density for the sum, which is sqrt(n) times a unit coordinate.
-    logs = np.log(np.abs(pivots) / (2 * np.pi)).sum() + np.log(sizes).sum() + np.log(len(links))
+    logs = np.log(np.abs(pivots) / (2 * np.pi)).sum() + np.log(sizes).sum() + np.log(size)
     return len(kept), float(logs / 2)
 
 
-def _log_scale(snapshot: Snapshot, name: str, sigma: Variable) -> Any:
+def log_scale(snapshot: Snapshot, name: str, sigma: Variable) -> Any:
     """Zero if a potential on the scale alone may already be the missing term."""
     free = {snapshot.values[each] for each in snapshot.free}
     if sources := free.intersection(ancestors([sigma])):

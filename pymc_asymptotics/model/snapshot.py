@@ -28,6 +28,7 @@ from pymc_asymptotics.graph.rebuild import (
     rebuild,
     without_labels,
 )
+from pymc_asymptotics.model.areal import areal_log_density, without_draws
 from pymc_asymptotics.model.bambi import Centring
 from pymc_asymptotics.model.families import COVARIANCES, MV_NORMAL, PARTIAL
 from pymc_asymptotics.model.labels import Labels
@@ -137,7 +138,7 @@ class Snapshot:
                 starts = dict(zip(self.free.values(), graphs, strict=True))
                 better = _one_sided_start(graphs[index], *rebuild(rv.owner.inputs[-4:], starts))
                 graphs = rebuild(graphs, {graphs[index]: better})
-        values = self.sampler({}, graphs)(stream(np.random.default_rng(0)))
+        values = self.sampler({}, without_draws(graphs))(stream(np.random.default_rng(0)))
         return dict(zip(self.free, values, strict=True))
 
     def sampler(self, examples: Mapping[Variable, Any], graphs: Sequence[Variable]) -> Program:
@@ -196,8 +197,9 @@ class Snapshot:
     @cached_property
     def log_densities(self) -> dict[str, Variable]:
         """Each variable's elementwise log-density on the natural scale, but for `deferred`."""
-        terms = self._derived([name for name in self.rvs if name not in self.deferred])
-        terms = {name: normalised(self, name, term) for name, term in terms.items()}
+        own = {n: areal_log_density(self, n) for n in self.rvs if n not in self.deferred}
+        terms = self._derived([name for name, term in own.items() if term is None])
+        terms = own | {name: normalised(self, name, term) for name, term in terms.items()}
         terms |= self._split_by_rows(terms)
         for name, rv in self.rvs.items():
             if self.family(name) == MV_NORMAL and rv.type.ndim == 1 and not is_labelled(rv):
@@ -219,7 +221,9 @@ class Snapshot:
     def _derived(self, names: Sequence[str]) -> dict[str, Variable]:
         rvs = [self.rvs[name] for name in names]
         values = [self._typed[rv] for rv in rvs]
-        if self.deferred:
+        if not rvs:
+            return {}
+        if len(rvs) < len(self.rvs):
             rvs = rebuild(rvs, {rv: x for rv, x in self._typed.items() if rv.name not in names})
         try:
             with no_compiler():

@@ -14,7 +14,7 @@ from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
 from pymc_asymptotics.model.density import Terms, total
-from pymc_asymptotics.numerics.linalg.cholesky import Factor, sparse_cholesky
+from pymc_asymptotics.numerics.linalg.cholesky import Factor, SparseCholesky, sparse_cholesky
 from pymc_asymptotics.numerics.linalg.segments import Summer
 from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
@@ -144,8 +144,9 @@ class Conditional:
         self.size: int = u.type.shape[0]
         self.curvature = curvature = self._analyse()
         self.gram, self.vectors = curvature.gram, curvature.probes.vectors
-        self.plan = sparse_cholesky(self.gram.rows, self.gram.columns, self.size)
-        self._slope = gradient(logp, u) if curvature.cutting else curvature.slopes[0]
+        self.plan = self.planned(self.gram.rows, self.gram.columns)
+        in_latents = not curvature.cutting and curvature.size == self.size
+        self._slope = curvature.slopes[0] if in_latents else gradient(logp, u)
         self.inner = curvature.context.program([logp, self._slope, curvature.product], True)
         position = list(context.examples).index(u)
         constant = not len(dependencies(self.inner.schedule, [position])[2].columns())
@@ -184,14 +185,25 @@ class Conditional:
     def blocks(self) -> Blocks:
         return Blocks(self.context, self.terms, self.theta, self.u)
 
+    def planned(self, rows: np.ndarray, columns: np.ndarray) -> SparseCholesky:
+        """For a pattern that ends with the curvature's own."""
+        return sparse_cholesky(rows, columns, self.size)
+
+    def _assembled(self, probing: Data, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """What the plan factors."""
+        return entries
+
+    def _curvature(self, cutting: bool) -> Curvature:
+        return Curvature(self.context, self.logp, self.u, cutting)
+
     def _analyse(self) -> Curvature:
         try:
-            whole = Curvature(self.context, self.logp, self.u, cutting=False)
+            whole = self._curvature(cutting=False)
             if whole.longest_row <= FEW_PROBES:
                 return whole
         except TooDenseError:
             pass
-        return Curvature(self.context, self.logp, self.u, cutting=True)
+        return self._curvature(cutting=True)
 
     def _has_seams(self) -> bool:
         """Is the density pieced together from quadratics, as `abs(u)` or a bound on u makes it?"""
@@ -247,7 +259,7 @@ class Conditional:
         for iteration in range(100):
             if not (iteration and self.gaussian and concave.all()):
                 middle = self.curvature.entries(products)
-                curvature = -self.gram(middle, side, pairs)
+                curvature = self._assembled(probing, u, -self.gram(middle, side, pairs))
                 factor = self.plan.factor(curvature)
                 concave = np.isfinite(factor.diagonal.sum(-1))
             guide = factor if concave[live].all() else self._damped(curvature, live & ~concave)

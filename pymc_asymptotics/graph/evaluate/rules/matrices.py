@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from scipy import sparse
 
 from pymc_asymptotics.graph.evaluate.elementwise import DTYPES, cast, kind_of
-from pymc_asymptotics.graph.evaluate.rules.table import rule
+from pymc_asymptotics.graph.evaluate.rules.table import constants, rule
 from pymc_asymptotics.graph.evaluate.tape import Step, Tape, Value
 from pymc_asymptotics.numerics.linalg import dense
 
@@ -94,6 +94,19 @@ def _of_matrix(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Seq
     }
     step = Step(name, kernels[name], (a,), nanoseconds=100 + a.size * (3 + 0.04 * a.shape[-1]))
     return tape.record(step, None, [(a.shape[: out.type.ndim], "f") for out in node.outputs])
+
+
+@rule("Edges")
+def _edges(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
+    return [*map(tape.constant, op.read(*constants(inputs)))]
+
+
+@rule("EdgeLogDeterminant")
+def _of_edges(tape: Tape, op: Any, node: Apply, inputs: Sequence[Value]) -> Sequence[Value]:
+    t, *edges = inputs
+    kernel = op.function(*constants(edges))
+    step = Step("edge log-determinant", kernel, (t,), "each", nanoseconds=300 * t.size, calls=60)
+    return tape.record(step, (op, *edges), [(t.shape, "f")])
 
 
 @rule("Factored")
