@@ -12,7 +12,7 @@ SIZE = 24
 
 def chains(*cuts):
     links = np.eye(SIZE, k=1)
-    links[cuts, np.add(cuts, 1, dtype=int)] = 0
+    links[list(cuts)] = 0
     return links + links.T
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import pymc_asymptotics as pma
-from pymc_asymptotics.fitting.latent_variance import latent_variance
+from pymc_asymptotics.fitting.latent_variance import _by_selected_inverse, latent_variance
 from pymc_asymptotics.graph.sparsity import long_sums
 from pymc_asymptotics.model import areal
 from pymc_asymptotics.objectives.marginal.bordered import Bordered
@@ -67,7 +67,7 @@ def counts(effect):
 
 def summary(model):
     latent = [name for name in ("own", "u") if name in model.named_vars]
-    problem = pma.wrap(model, latent=latent).likelihood()
+    problem = pma.wrap(model, latent=latent, prior_potentials=[]).likelihood()
     marginal = problem.marginal
     x = problem.density.start + np.random.default_rng(1).normal(0, 0.5, (2, marginal.size))
     mode = marginal.mode(x[0])
@@ -77,8 +77,6 @@ def summary(model):
 
 @pytest.mark.parametrize("name", EFFECTS)
 def test_agrees_with_the_dense_route(name, monkeypatch):
-    from pymc_asymptotics.fitting.latent_variance import _by_selected_inverse
-
     model = counts(EFFECTS[name])
     problem, mode, expected = summary(model)
     rate = problem.joint_outputs({"rate": problem.density.quantities["rate"]})
@@ -99,6 +97,7 @@ def test_an_intrinsic_field_whose_scale_vanishes(monkeypatch):
     assert_allclose(problem.objective.values(x), stats.poisson.logpmf(Y, np.e).sum(), 1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:.*not implemented for sparse")
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix, lambda w: pm.Data("W", w)])
 def test_car_is_a_multivariate_normal(form, monkeypatch):
     thresholds(monkeypatch, 10)
