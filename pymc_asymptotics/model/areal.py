@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.neighbours import EdgeLogDeterminant, Edges
 from pymc_asymptotics.graph.rebuild import generators, rebuild
-from pymc_asymptotics.graph.sums import maker, unpadded
+from pymc_asymptotics.graph.sums import maker, number, unpadded
 from pymc_asymptotics.model.normalisation import intrinsic_constant, log_scale
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ class Map:
 
     def roughness(self, value: Variable) -> Variable:
         first, second, weights = self.graphs[:3]
-        return (weights * pt.square(value[..., first] - value[..., second])).sum(-1)
+        squares = pt.square(value[..., first] - value[..., second])
+        unit = isinstance(weights, Constant) and (weights.data == 1).all()
+        return (squares if unit else weights * squares).sum(-1)
 
 
 def areal_log_density(snapshot: Snapshot, name: str) -> Variable | None:
@@ -50,10 +52,13 @@ def areal_log_density(snapshot: Snapshot, name: str) -> Variable | None:
         if len(shape) > 1 or (areas := _map(snapshot, links)) is None:
             return None
         rank, constant = intrinsic_constant(*areas.arrays[:2], shape[0])
-        spread = spread * np.float64(shape[0])
-        squares = areas.roughness(value) / sigma**2 + pt.square(value.sum() / spread)
-        scales = pt.log(spread) + rank * log_scale(snapshot, name, sigma)
-        term = constant - np.log(2 * np.pi) / 2 - scales - squares / 2
+        # Numbers in place of the usual constants halve the graph that is rewritten and derived.
+        spread = (number(spread) or spread) * np.float64(shape[0])
+        term = constant - np.log(2 * np.pi) / 2 - np.log(spread)
+        term += -0.5 / spread**2 * pt.square(value.sum())
+        if number(sigma) == 1:
+            return term - 0.5 * areas.roughness(value)
+        term -= areas.roughness(value) / (2 * sigma**2) + rank * log_scale(snapshot, name, sigma)
         return check_parameters(term, sigma > 0, msg="sigma > 0")
     mean, links, *scalars, _ = arguments[-5:]
     if (areas := _map(snapshot, links)) is None:

@@ -46,13 +46,12 @@ class Bordered(Conditional):
     def _assembled(self, probing: Data, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
         return np.hstack([entries, self.sums.at(*probing, u[:, None]).reshape(len(u), -1)])
 
-    def _curvature(self, cutting: bool) -> Curvature:
+    def _analyse(self) -> Curvature:
         step = self.sums.step
-        curvature = Curvature(self.context.taking(step), self.sums.freed(self.logp), step, cutting)
+        curvature = Curvature(self.context.taking(step), self.sums.freed(self.logp), step, True)
         still = {step: np.broadcast_to(0.0, step.type.shape)}
         curvature.context = curvature.context.fixing(still)
-        if cutting:
-            curvature.jacobian.context = curvature.jacobian.context.fixing(still)
+        curvature.jacobian.context = curvature.jacobian.context.fixing(still)
         return curvature
 
     def _weights(self, mode: Mode, only: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

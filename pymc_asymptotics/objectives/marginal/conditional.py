@@ -145,8 +145,7 @@ class Conditional:
         self.curvature = curvature = self._analyse()
         self.gram, self.vectors = curvature.gram, curvature.probes.vectors
         self.plan = self.planned(self.gram.rows, self.gram.columns)
-        in_latents = not curvature.cutting and curvature.size == self.size
-        self._slope = curvature.slopes[0] if in_latents else gradient(logp, u)
+        self._slope = gradient(logp, u) if curvature.cutting else curvature.slopes[0]
         self.inner = curvature.context.program([logp, self._slope, curvature.product], True)
         position = list(context.examples).index(u)
         constant = not len(dependencies(self.inner.schedule, [position])[2].columns())
@@ -193,17 +192,14 @@ class Conditional:
         """What the plan factors."""
         return entries
 
-    def _curvature(self, cutting: bool) -> Curvature:
-        return Curvature(self.context, self.logp, self.u, cutting)
-
     def _analyse(self) -> Curvature:
         try:
-            whole = self._curvature(cutting=False)
+            whole = Curvature(self.context, self.logp, self.u, cutting=False)
             if whole.longest_row <= FEW_PROBES:
                 return whole
         except TooDenseError:
             pass
-        return self._curvature(cutting=True)
+        return Curvature(self.context, self.logp, self.u, cutting=True)
 
     def _has_seams(self) -> bool:
         """Is the density pieced together from quadratics, as `abs(u)` or a bound on u makes it?"""
