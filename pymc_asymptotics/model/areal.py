@@ -13,6 +13,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.neighbours import EdgeLogDeterminant, Edges
 from pymc_asymptotics.graph.rebuild import generators, rebuild
@@ -51,7 +52,7 @@ def areal_log_density(snapshot: Snapshot, name: str) -> Variable | None:
         links, sigma, spread = arguments[-3:]
         if len(shape) > 1 or (areas := _map(snapshot, links)) is None:
             return None
-        rank, constant = intrinsic_constant(*areas.arrays[:2], shape[0])
+        rank, constant = intrinsic_constant(areas.arrays[:2], shape[0])
         # Numbers in place of the usual constants halve the graph that is rewritten and derived.
         spread = (number(spread) or spread) * np.float64(shape[0])
         term = constant - np.log(2 * np.pi) / 2 - np.log(spread)
@@ -63,6 +64,11 @@ def areal_log_density(snapshot: Snapshot, name: str) -> Variable | None:
     mean, links, *scalars, _ = arguments[-5:]
     if (areas := _map(snapshot, links)) is None:
         return None
+    if not areas.arrays[3].all():
+        raise ModelError(
+            f"Area {areas.arrays[3].argmin()} of {name!r} has no neighbours, so a CAR gives it no "
+            "finite variance. Link it to another area in `W`, or give it an effect of its own."
+        )
     alpha, tau = (x.astype("float64").squeeze() for x in scalars)
     (*edges, degrees, symmetric), residual = areas.graphs, value - mean
     # As a sum of squares, which does not cancel as alpha nears 1.

@@ -1,6 +1,7 @@
 """The normalising terms that PyMC leaves out, which a sampler can do without."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,12 +33,12 @@ def normalised(snapshot: Snapshot, name: str, term: Variable) -> Variable:
     if family == "ICAR":
         links, sigma, _ = snapshot.in_values(whole.inputs)[-3:]
         [matrix] = evaluate([links], snapshot.data)
-        rank, constant = intrinsic_constant(*Edges().read(matrix)[:2], matrix.shape[-1])
+        rank, constant = intrinsic_constant(Edges().read(matrix)[:2], matrix.shape[-1])
         return term + constant - rank * log_scale(snapshot, name, sigma)
     return term
 
 
-def intrinsic_constant(first: np.ndarray, second: np.ndarray, size: int) -> tuple[int, float]:
+def intrinsic_constant(ends: Sequence[np.ndarray], size: int) -> tuple[int, float]:
     """The rank of the precision, and the constant at unit scale (Rue and Held 2005, section 3.2).
 
     By Kirchhoff's theorem, the product of a connected graph's non-zero eigenvalues is its size
@@ -45,14 +46,18 @@ def intrinsic_constant(first: np.ndarray, second: np.ndarray, size: int) -> tupl
     """
     from scipy.sparse import csgraph, linalg
 
-    graph = sparse.csr_array((np.ones(len(first)), (first, second)), (size, size))
+    graph = sparse.csr_array((np.ones(len(ends[0])), tuple(ends)), (size, size))
     graph = graph + graph.T
     islands = csgraph.connected_components(graph)[1]
     _, roots, sizes = np.unique(islands, return_index=True, return_counts=True)
     kept = np.delete(np.arange(size), roots)
     minor = csgraph.laplacian(graph).tocsc()[kept][:, kept]
     symmetric = {"SymmetricMode": True}
-    pivots = linalg.splu(minor, "MMD_AT_PLUS_A", 0, options=symmetric).U.diagonal() if len(kept) else np.ones(0)
+    pivots = (
+        linalg.splu(minor, "MMD_AT_PLUS_A", 0, options=symmetric).U.diagonal()
+        if len(kept)
+        else np.ones(0)
+    )
     # PyMC's last factor is a density for the sum, which is sqrt(n) times a unit coordinate.
     logs = np.log(np.abs(pivots) / (2 * np.pi)).sum() + np.log(sizes).sum() + np.log(size)
     return len(kept), float(logs / 2)

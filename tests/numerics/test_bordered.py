@@ -52,7 +52,9 @@ def test_agrees_with_the_dense_matrix(kind):
     inverse, units = np.linalg.inv(whole), np.eye(SIZE)[:, None]
     assert_allclose(2 * np.log(factor.diagonal).sum(-1), np.linalg.slogdet(whole)[1], atol=1e-7)
     assert_allclose(factor.solve(units).swapaxes(0, 1), inverse, atol=1e-7)
-    assert_allclose(factor.whiten(units).swapaxes(0, 1), factor.unwhiten(units).transpose(1, 2, 0), atol=1e-9)
+    assert_allclose(
+        factor.whiten(units).swapaxes(0, 1), factor.unwhiten(units).transpose(1, 2, 0), atol=1e-9
+    )
     diagonal, entries = factor.selected_inverse()
     assert_allclose(diagonal, np.diagonal(inverse, axis1=1, axis2=2), atol=1e-7)
     assert_allclose(entries, (tie @ inverse @ tie.T)[:, rows, columns], atol=1e-7)

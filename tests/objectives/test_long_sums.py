@@ -121,3 +121,27 @@ def test_car_is_a_multivariate_normal(form, monkeypatch):
         density, other = problem.density, LINKS[::-1, ::-1]
         program = density.context(["W"]).program([density.term("y").sum()])
         assert_allclose(program(other, x)[0], expected(x, other), 1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:PyMC's ICAR density")
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda scale: pm.ICAR("u", LINKS, scale, pm.Data("spread", 0.01)),
+        lambda scale: pm.CAR("u", X / 9, LINKS, pm.Beta("alpha", 2, 2), scale, shape=(2, SIZE))[1],
+    ],
+)
+def test_edges_give_pymcs_density(effect, monkeypatch):
+    model = counts(effect)
+    expected = summary(model)[2]
+    thresholds(monkeypatch, 10)
+    for own, other in zip(summary(model)[2], expected, strict=True):
+        assert_allclose(own, other, 1e-7, 1e-8)
+
+
+def test_car_names_an_area_without_neighbours(monkeypatch):
+    thresholds(monkeypatch, 10)
+    linked = np.arange(SIZE) != 29
+    model = counts(lambda tau: pm.CAR("u", 0 * X, LINKS * np.outer(linked, linked), 0.5, tau))
+    with pytest.raises(pma.ModelError, match="Area 29 of 'u'"):
+        pma.find_mle(model)

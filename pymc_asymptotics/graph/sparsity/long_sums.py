@@ -1,6 +1,5 @@
 """Long sums of a vector's elements, each of which would fill a Hessian or a Jacobian."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
