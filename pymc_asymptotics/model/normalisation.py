@@ -52,12 +52,7 @@ def intrinsic_constant(ends: Sequence[np.ndarray], size: int) -> tuple[int, floa
     _, roots, sizes = np.unique(islands, return_index=True, return_counts=True)
     kept = np.delete(np.arange(size), roots)
     minor = csgraph.laplacian(graph).tocsc()[kept][:, kept]
-    symmetric = {"SymmetricMode": True}
-    pivots = (
-        linalg.splu(minor, "MMD_AT_PLUS_A", 0, options=symmetric).U.diagonal()
-        if len(kept)
-        else np.ones(0)
-    )
+    pivots = linalg.splu(minor).U.diagonal() if len(kept) else np.ones(0)
     # PyMC's last factor is a density for the sum, which is sqrt(n) times a unit coordinate.
     logs = np.log(np.abs(pivots) / (2 * np.pi)).sum() + np.log(sizes).sum() + np.log(size)
     return len(kept), float(logs / 2)
