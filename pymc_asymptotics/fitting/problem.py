@@ -219,10 +219,16 @@ class Problem:
         return np.where(self.space.logarithmic, np.minimum(width, 1.5), width)
 
     @cached_property
+    def at_start(self) -> Objective:
+        """With any latents solved for at the model's own start."""
+        with np.errstate(all="ignore"), blaming_shapes(self.snapshot):
+            return self.objective.warm_started(self.density.start)
+
+    @cached_property
     def first_hessian(self) -> np.ndarray:
         """At the model's own start, for the check of conditioning and the first ascent."""
         with np.errstate(all="ignore"), blaming_shapes(self.snapshot):
-            return self.objective.guess(self.density.start)
+            return self.at_start.guess(self.density.start)
 
     def start(self, x: np.ndarray | None = None, objective: Objective | None = None) -> np.ndarray:
         """A point with a finite value and gradient: `x`, the model's start, or one near that."""

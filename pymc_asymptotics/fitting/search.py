@@ -42,7 +42,11 @@ class Solution(NamedTuple):
 
 def search(problem: Problem, near: Optimum | None = None, starts: int | None = None) -> Solution:
     """A regular optimum `near` says which maximum is meant, so no other is looked for."""
-    objective, x, hessian = problem.objective.warm_started(), None, None
+    objective, x, hessian = (
+        vars(problem).get("at_start", problem.objective).warm_started(),
+        None,
+        None,
+    )
     if near is not None and near.regular:
         x, hessian, starts = near.x, near.hessian, 1
     start = problem.start(x, objective)
@@ -51,7 +55,7 @@ def search(problem: Problem, near: Optimum | None = None, starts: int | None = N
         hessian = problem.first_hessian if known else None
     plan = replace(plan_for(problem), starts=starts)
     modes = find_modes(objective, start, problem.space, plan, hessian)
-    return Solution.of(problem, modes)
+    return Solution.of(replace(problem, objective=objective), modes)
 
 
 def polished(solution: Solution, objective: Objective) -> Solution:

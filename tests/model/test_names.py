@@ -15,8 +15,8 @@ import pymc_asymptotics
 from pymc_asymptotics.model import families
 
 PACKAGE = Path(pymc_asymptotics.__file__).parent
-TRANSFORMS = {"ORDERED", "SIMPLEX", "INTERVAL", "SOFTPLUS", "POSITIVE"}
-TRANSFORMS |= {"CHOLESKY_PACKED", "CHOLESKY_CORR"}
+TRANSFORMS = {"ZERO_SUM", "ORDERED", "SIMPLEX", "INTERVAL", "SOFTPLUS", "POSITIVE"}
+TRANSFORMS |= {"ZERO_SUM", "CHOLESKY_PACKED", "CHOLESKY_CORR"}
 for module in ("pymc.dims", "pytensor.sparse", "pytensor.ifelse", "pytensor.xtensor.random"):
     importlib.import_module(module)
 

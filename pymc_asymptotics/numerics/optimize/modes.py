@@ -23,6 +23,7 @@ from pymc_asymptotics.numerics.optimize.starts import NONLINEAR, scattered
 
 MATERIAL = 0.02  # the share of the mass from which a mode counts
 SECONDS = 0.05  # estimated work that any search may take; a costly fit's takes two Hessians' time
+ROUGH = 1e-8  # the decrement to which a rough ascent solves for any latents
 STARTS, MOST_MODES = 48, 8
 WIDEST = 2.0  # in prior sds, the width that counts towards a mass
 COLLAPSED = 5.0  # the factor by which a coordinate is narrower on a near spike
@@ -148,6 +149,7 @@ def _others(objective: Objective, modes: Modes, space: Space, search: Search) ->
     count = search.starts - 1 if search.starts else STARTS * (search.kinds.max() >= NONLINEAR)
     if count:
         screen, share = search.subsample(20 * count * cost.gradient)
+    screen = screen.with_tolerance(ROUGH)
     ends = space.beside(best.x, rough_ascents(screen, share, best, space, search, count, seconds))
     if not len(ends):
         return modes

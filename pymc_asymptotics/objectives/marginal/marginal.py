@@ -92,6 +92,8 @@ class Marginal(Objective):
         if x is None or not np.isfinite((mode := self.mode(x)).marginal[0]):
             return self._with(_tracking=x is None)
         known = self._known(x) or WarmStart(x.copy(), mode.u[0], None, mode, None, self._identity)
+        if known.sensitivity is not None and not self._tracking:
+            return self._with()
         warm_start = replace(known, sensitivity=self.conditional.sensitivity(mode))
         return self._with(warm_start=warm_start, _tracking=False)
 
