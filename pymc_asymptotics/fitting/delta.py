@@ -10,6 +10,7 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.objectives.constrained.equations import Equations
+from pymc_asymptotics.objectives.marginal.field_outputs import at_mode
 from pymc_asymptotics.objectives.outputs import Outputs
 
 ROUNDING = 1e-14  # relative: a smaller change is that of a constant, such as a unit diagonal
@@ -121,6 +122,7 @@ def delta(
     if len(estimand.wrt) > 1:
         mode = problem.marginal.mode(optimum.x)
         latents, shifts = [mode.u[0]], [problem.marginal.conditional.sensitivity(mode)]
+        estimand = at_mode(estimand, problem.marginal.conditional, mode)
         variance = latent_variance(problem, estimand, mode)
 
     def slopes(ways: np.ndarray) -> np.ndarray:

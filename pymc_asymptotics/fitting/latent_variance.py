@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
@@ -11,6 +12,7 @@ from pymc_asymptotics.graph.sparsity.curvature import SparseJacobian, TooDenseEr
 from pymc_asymptotics.graph.sparsity.long_sums import long_sums
 from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.objectives.marginal.conditional import Mode
+from pymc_asymptotics.objectives.marginal.dense_prior import FieldMode
 from pymc_asymptotics.objectives.outputs import Outputs
 
 SLOPES_AT_ONCE = 2**22
@@ -29,6 +31,8 @@ def latent_variance(problem: Problem, quantities: Outputs, mode: Mode) -> np.nda
     size, height = density.latent_size, sum(int(np.prod(s)) for s in quantities.shapes.values())
     if size <= 300 and size * height < 2e6:
         return _by_directions(quantities, mode)
+    if isinstance(mode, FieldMode):
+        return _beside_a_field(problem, quantities, mode)
     variance = np.zeros(height)
     with np.errstate(all="ignore"):
         inverse = mode.factor.selected_inverse()[0][0]
@@ -41,6 +45,21 @@ def latent_variance(problem: Problem, quantities: Outputs, mode: Mode) -> np.nda
                 except TooDenseError, TooMuchFillError, NoDerivativeError:
                     own = _by_directions(problem.joint_outputs({name: graph}), mode)
                 variance[quantities.spans[name]] = own
+    return variance
+
+
+def _beside_a_field(problem: Problem, quantities: Outputs, mode: Mode) -> np.ndarray:
+    """The curvature has no pattern, so all Deterministics share one pass over its directions."""
+    density, spans = problem.density, quantities.spans
+    plain = [name for name in spans if name in density.latents and density.transforms[name] is None]
+    others = [graph for name, graph in quantities.graphs.items() if name not in plain]
+    variance = np.zeros(max(span.stop for span in spans.values()))
+    with np.errstate(all="ignore"):
+        if density.u in ancestors(others):
+            variance = _by_directions(quantities, mode)
+        inverse = mode.factor.selected_inverse()[0][0]
+    for name in plain:
+        variance[spans[name]] = inverse[density.latents[name].span]
     return variance
 
 

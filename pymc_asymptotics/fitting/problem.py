@@ -26,7 +26,7 @@ from pymc_asymptotics.numerics.linalg.elimination import TooMuchFillError
 from pymc_asymptotics.numerics.objective import Objective, Space
 from pymc_asymptotics.numerics.optimize.starts import CONCAVE
 from pymc_asymptotics.objectives.log_density import LogDensity
-from pymc_asymptotics.objectives.marginal.bordered import conditional_with_sums
+from pymc_asymptotics.objectives.marginal.dense_prior import conditional_for
 from pymc_asymptotics.objectives.marginal.marginal import Marginal
 from pymc_asymptotics.objectives.outputs import Outputs
 
@@ -245,7 +245,7 @@ def _objective(density: Density, target: Target, context: Context) -> Objective:
     if not density.latents:
         return LogDensity(context, total(terms.values()), density.theta, density.logarithmic)
     try:
-        conditional = conditional_with_sums(context, terms, density.theta, density.u)
+        conditional = conditional_for(density, context, terms)
         conditional.prepare()
     except NoDerivativeError as error:
         reason = f"an Op that they pass through has too few derivatives ({error})"

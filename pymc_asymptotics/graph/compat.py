@@ -12,6 +12,7 @@ from pytensor.graph.basic import Apply, Variable
 # These change no value. A `pm.Deterministic` is one of them.
 COPIES = {"Identity", "ViewOp", "DeepCopyOp", "Cast", "SpecifyShape", "DimShuffle"}
 NEVER_NARROWS = {*COPIES, "Alloc"}
+SAME_MATRIX = {*COPIES - {"Cast", "DimShuffle"}, "SpecifyAssumptions"}
 LINEAR = {
     *NEVER_NARROWS,
     *("Add", "Sub", "Neg", "Second", "Switch", "Sum", "CumOp"),

@@ -360,9 +360,12 @@ class Conditional:
         graph = gradient(self.logp + inner(self._slope, shift), self.theta)
         return self.context.taking(shift).program([self.logp, graph], derivative=True)
 
-    def joint_gradient(self, data: Data, theta: np.ndarray, u: np.ndarray) -> np.ndarray:
-        """In the parameters, with the latents held."""
-        return self._outer(*data, theta, u, np.zeros(self.size))[1]
+    def profiled_change(self, mode: Mode, moves: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """In the joint density's gradient in the parameters, as the mode follows small steps."""
+        steps = np.array([steps, -steps])
+        point = mode.theta + steps, mode.u + steps @ moves
+        ahead, behind = self._outer(*mode.data, *point, np.zeros(self.size))[1]
+        return (ahead - behind) / 2
 
     def marginal_gradient(self, mode: Mode, only: np.ndarray | None = None) -> np.ndarray:
         """Exact: through the density, through D and J in the determinant, and through the mode.

@@ -222,11 +222,8 @@ class Marginal(Objective):
         if mode is None or moves is None or not self._known(x):
             return np.full((own.sum(), self.size), np.nan)
         widths = 1e-4 / np.sqrt(np.abs(np.diag(near))[own] + 1e-12)[:, None]
-        steps = np.array([1, -1])[:, None, None] * widths * np.eye(self.size)[own]
-        ahead, behind = self.conditional.joint_gradient(
-            mode.data, x + steps, mode.u + steps @ moves
-        )
-        return (ahead - behind) / (2 * widths)
+        steps = widths * np.eye(self.size)[own]
+        return self.conditional.profiled_change(mode, moves, steps) / widths
 
     def _differenced(self, x: np.ndarray, near: np.ndarray | None, own: np.ndarray) -> np.ndarray:
         here, costly = self._at(x), self._is_costly
