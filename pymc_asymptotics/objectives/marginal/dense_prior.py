@@ -145,7 +145,7 @@ class DenseConditional(Conditional):
         self.prior = Pullback(held, outputs, [field.covariance for field in fields], theta)
         # A solution takes one factorisation however many steps it has, and they are counted as 4.
         algebra = n**2 * (20 + 0.03 * n + 0.1 * others) * 1e-9
-        once = self.prior.forward.seconds + self.prior.backward.seconds / 2 + algebra + 2e-3
+        once = self.prior.forward.seconds + self.prior.backward.seconds / 2 + algebra + 1.2e-3
         self.seconds = self.rest.seconds + once / (1.5 if self.gaussian else 4)
         self.overhead, self.chunk = self.rest.overhead, 1
 
