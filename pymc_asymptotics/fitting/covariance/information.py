@@ -27,7 +27,6 @@ MISSING_MASS = 1e-6
 MANY_PARAMETERS = 32
 SIMULATION_ERROR = 0.005
 SIMULATION_SECONDS = 10.0  # estimated work
-FOR_A_SCORE = 1.5, 0.007  # the same two, for a score statistic
 
 
 def exact_information(problem: Problem, x: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
@@ -70,9 +69,12 @@ def expected_information(
     if (exact := exact_information(problem, x, basis)) is not None:
         return exact
     size, cost = basis.shape[1], problem.objective.cost
-    seconds, enough = (SIMULATION_SECONDS, SIMULATION_ERROR) if score is None else FOR_A_SCORE
-    count, hessians = afford(seconds / 50, size * cost.gradient, 8, 400), np.zeros((0, size, size))
-    for _ in range(afford(seconds, 2 * size * count * cost.gradient, 2, 50)):
+    count, hessians = (
+        afford(0.2 if score is None else 0.03, size * cost.gradient, 8, 400),
+        np.zeros((0, size, size)),
+    )
+    each = 2 * size * count * cost.gradient
+    for done in range(1, 1 + afford(SIMULATION_SECONDS, each, 2, 100)):
         gradients = simulated_scores(problem, x, rng, count)
         new = -np.stack([along(gradients, x, way, 1e-3) for way in basis.T], 1) @ basis
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
@@ -88,9 +90,10 @@ def expected_information(
             pulls, statistic = (hessians - mean) @ step, score @ step
             bias = np.vecdot(pulls @ np.linalg.pinv(mean), pulls).mean() / len(hessians)
             error = (np.std(pulls @ step) / np.sqrt(len(hessians)) + abs(bias)) / statistic
-        if error < enough:
+        # Each second spent on a score makes a larger error enough.
+        if error < SIMULATION_ERROR * (1 + (score is not None) * (0.4 + done * each)):
             break
-    if error > (4 if score is None else 10) * enough:
+    if error > (4 if score is None else 10) * SIMULATION_ERROR:
         warn(
             f"The expected information rests on {len(hessians)} simulated data sets, and has a "
             f"Monte Carlo error of about {error:.0%}. `pma.lr_test` needs no simulation."
