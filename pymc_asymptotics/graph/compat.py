@@ -22,6 +22,12 @@ LINEAR = {
 LINEAR_IN = {"TrueDiv": 0, "SolveTriangular": 1, "CholeskySolve": 1, "Solve": 1}  # which input
 PRODUCTS = {"Mul", "Dot", "StructuredDot"}
 REDUCING = {"Sum", "Dot", "StructuredDot"}
+MATRIX_PRODUCTS = {"Dot", "StructuredDot"}
+# Ops that only move elements, and the inputs that those come from.
+MOVES = dict.fromkeys([*NEVER_NARROWS, "Reshape", "JoinDims", "SplitDims", "Repeat"], slice(1))
+MOVES |= dict.fromkeys(["Subtensor", "AdvancedSubtensor"], slice(1))
+MOVES |= dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor"], slice(2))  # if they set
+MOVES |= {"Second": slice(1, 2), "Join": slice(None)}
 MULTIPLYING = {*PRODUCTS, "Einsum", "Scan", *LINEAR_IN}
 POWERS = {"Reciprocal": -1, "Sqrt": 0.5, "Sqr": 2}
 OSCILLATING = {"Sin", "Cos", "Tan", "Mod", "LT", "LE", "GT", "GE", "Floor", "Sign"}

@@ -16,7 +16,7 @@ from pymc_asymptotics.graph.sparsity.cut import cut
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
 from pymc_asymptotics.numerics.linalg.colouring import Probes, jacobian_probes, symmetric_probes
 from pymc_asymptotics.numerics.linalg.gram import Gram
-from pymc_asymptotics.numerics.linalg.segments import pattern_of
+from pymc_asymptotics.numerics.linalg.segments import Summer, pattern_of
 from pymc_asymptotics.numerics.threads import side_by_side
 
 MAX_ENTRIES = 60_000_000
@@ -85,6 +85,8 @@ class Curvature:
     itself and J is not needed.
     """
 
+    work = 0.0  # estimated nanoseconds in `entries`
+
     def __init__(self, context: Context, logp: Variable, wrt: Variable, cutting: bool) -> None:
         if cutting:
             logp, shifts = cut(logp, wrt)
@@ -129,13 +131,18 @@ class Curvature:
 
     @cached_property
     def product(self) -> Variable:
+        return flatten(self.products)
+
+    @cached_property
+    def products(self) -> list[Variable]:
+        """`product`, for each predictor."""
         inputs, slopes, sizes = self._pieces
         ends = np.cumsum(sizes)
         along = sum(
             inner(slope.ravel(), self.direction[int(end - size) : int(end)])
             for slope, size, end in zip(slopes, sizes, ends, strict=True)
         )
-        return flatten(gradients(along, inputs))
+        return gradients(along, inputs)
 
     @cached_property
     def jacobian(self) -> SparseJacobian:
@@ -151,3 +158,11 @@ class Curvature:
     def entries(self, products: np.ndarray) -> np.ndarray:
         """D's values, from its products `(..., probe, row)`."""
         return products.reshape(*products.shape[:-2], -1).take(self.probes.source, -1)
+
+    @cached_property
+    def _to_probes(self) -> Summer:
+        return Summer(self.probes.source, self.probes.count * self.size)
+
+    def pull(self, weights: np.ndarray) -> np.ndarray:
+        """The transpose of `entries`, with the products laid end to end."""
+        return self._to_probes(weights)

@@ -12,10 +12,11 @@ from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.derivatives import directional, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
+from pymc_asymptotics.graph.sparsity.design_curvature import DesignCurvature
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
+from pymc_asymptotics.graph.squares import with_squares_compressed
 from pymc_asymptotics.model.density import Terms, total
 from pymc_asymptotics.numerics.linalg.cholesky import Factor, SparseCholesky, sparse_cholesky
-from pymc_asymptotics.numerics.linalg.segments import Summer
 from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
 BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
@@ -139,7 +140,7 @@ class Conditional:
     """Programs and sparse structure for one joint log-density; `context` ends with theta and u."""
 
     def __init__(self, context: Context, terms: Terms, theta: Variable, u: Variable) -> None:
-        logp = total(terms.values())
+        logp = total(with_squares_compressed(context, terms.values(), u))
         self.context, self.terms, self.logp, self.theta, self.u = context, terms, logp, theta, u
         self.size: int = u.type.shape[0]
         self.curvature = curvature = self._analyse()
@@ -159,8 +160,8 @@ class Conditional:
                 [np.asarray(x)[None, None] for x in context.examples.values()]
             )
         full = len(self.gram.full)
-        products = 3 * len(self.gram.entry) + curvature.size * full * (3 + 0.05 * full)
-        algebra = (products + 3 * self.plan.work + 20 * self.size) * 1e-9
+        products = 3 * len(self.gram.entry) + self.gram.height * full * (3 + 0.05 * full)
+        algebra = (products + curvature.work + 3 * self.plan.work + 20 * self.size) * 1e-9
         self.seconds = self.inner.seconds * (1 + len(self.vectors)) / 2 + algebra
         if self._fixed_side is None:
             jacobian = curvature.jacobian
@@ -172,7 +173,7 @@ class Conditional:
             len(self.vectors) * curvature.size,
             self.plan.slots,
             len(self.gram.entry),
-            full * curvature.size,
+            full * self.gram.height,
         )
         self.chunk = max(min(2**18 // widest, 2 * self.inner.chunk), 1)
 
@@ -199,7 +200,7 @@ class Conditional:
                 return whole
         except TooDenseError:
             pass
-        return Curvature(self.context, self.logp, self.u, cutting=True)
+        return DesignCurvature(self.context, self.logp, self.u)
 
     def _has_seams(self) -> bool:
         """Is the density pieced together from quadratics, as `abs(u)` or a bound on u makes it?"""
@@ -325,15 +326,11 @@ class Conditional:
         graph = gradient(inner(curvature.product, weights), self.u)
         return curvature.context.taking(weights).program([pt.zeros(()), graph], derivative=True)
 
-    @cached_property
-    def _to_probes(self) -> Summer:
-        return Summer(self.curvature.probes.source, self.vectors.size)
-
     def _weights(self, mode: Mode, only: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The selected inverse, and the derivative of -log det / 2 in each probe's product."""
         inverse = mode.factor.selected_inverse()[1]
         inverse = inverse if only is None else inverse * only[self.gram.rows]
-        weights = self._to_probes(self.gram.pull_middle(inverse, mode.side, mode.pairs) / 2)
+        weights = self.curvature.pull(self.gram.pull_middle(inverse, mode.side, mode.pairs) / 2)
         return inverse, weights.reshape(-1, *self.vectors.shape)
 
     def skew(self, mode: Mode, weights: np.ndarray | None = None) -> np.ndarray:
