@@ -16,6 +16,7 @@ from pymc_asymptotics.numerics.linalg.cross_products import DENSE_SHARE, triangu
 
 FEWEST_ROWS = 1000  # fewer are passed over in less time than it takes to read their design
 ROWS_PER_COLUMN = 4  # with fewer, the factor is not much smaller than the design
+FEW_ENTRIES = 3  # in a row, which are passed over quickly as they are
 
 type Path = list[tuple[Variable, int]]
 
@@ -40,6 +41,13 @@ def _squares(variable: Variable, path: Path) -> Iterator[Path]:
             yield from _squares(own, [*path, (variable, i)])
 
 
+def _may_be_dense(residual: Variable, latents: Variable) -> bool:
+    """Unless something sums along a row, each of the row's entries takes a product of its own."""
+    makers = {v: maker(v) for v in ancestors([residual])}
+    names, needed = list(makers.values()), max(DENSE_SHARE * latents.type.shape[0], FEW_ENTRIES)
+    return latents in makers and ("Dot" in names or "Sum" in names or names.count("Mul") > needed)
+
+
 def _mean_square(context: Context, residual: Variable, latents: Variable) -> Variable | None:
     designs = Designs(context, [residual], latents)
     if (rows := designs.values[residual].size) < FEWEST_ROWS:
@@ -48,7 +56,7 @@ def _mean_square(context: Context, residual: Variable, latents: Variable) -> Var
     form = sorted(designs.read(residual), key=lambda term: not term.latent)
     width = sum(term.matrix.shape[1] for term in form)
     filled = sum(term.matrix.size for term in form if term.latent)
-    if ROWS_PER_COLUMN * width > rows or filled <= max(DENSE_SHARE * width, 3) * rows:
+    if ROWS_PER_COLUMN * width > rows or filled <= max(DENSE_SHARE * width, FEW_ENTRIES) * rows:
         return None
     factor = triangular_factor([term.matrix for term in form])
     return pt.sqr(pt.dot(factor, flatten([term.coefficients for term in form]))).sum() / rows
@@ -57,8 +65,7 @@ def _mean_square(context: Context, residual: Variable, latents: Variable) -> Var
 def _compressed(context: Context, term: Variable, latents: Variable) -> Variable:
     for *path, (square, _) in _squares(term, []):
         residual = square.owner.inputs[0]
-        makers = {maker(v) for v in ancestors([residual])} if latents in ancestors([residual]) else ()
-        if not {"Dot", "Sum"}.intersection(makers):
+        if not _may_be_dense(residual, latents):
             continue
         try:
             mean = _mean_square(context, residual, latents)

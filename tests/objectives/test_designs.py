@@ -77,10 +77,10 @@ CASES = {
     "centred, in data": (
         lambda: pm.Data("basis", BASIS) @ pm.Normal("z", 0, sd(), shape=6), weighted, "factor"
     ),
-    "scaled columns": (lambda: (BASIS * sd(shape=6)) @ z(6), normal, "factor"),
+    "scaled columns": (lambda: (BASIS * pt.exp(-sd() * np.arange(6))) @ z(6), normal, "factor"),
     "summed by hand": (lambda: (sd() * z(6) * BASIS).sum(1), poisson, "design"),
     "HSGP": (hsgp, poisson, "design"),
-    "scale last": (lambda: sd() * (z(6) @ BASIS.T) - crossed(), weighted, "products"),
+    "scale last": (lambda: sd() * (z(6) @ BASIS.T) - crossed(), weighted, "factor"),
     "basis and groups": (lambda: BASIS @ z(6) / sd() + crossed(), student, "design"),
     "unequal variances": (lambda: BASIS @ (sd() * z(6)), unequal, "design"),
     "slopes": (lambda: ((z((40, 2)) @ root().T)[GROUP] * LINES).sum(1) + crossed(), normal, "products"),

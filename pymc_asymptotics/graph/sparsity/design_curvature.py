@@ -33,8 +33,8 @@ def _keeps_profile(step: Step) -> bool:
 
 
 def _profile(schedule: Schedule) -> np.ndarray | None:
-    """The constant of which the output is always a multiple, if its steps show one."""
-    known: dict[Value, np.ndarray] = {}
+    """The constant of which the output is always a multiple if the last input is all ones."""
+    known = {schedule.inputs[-1]: np.ones(schedule.inputs[-1].shape)}
 
     def look_up(value: Value) -> np.ndarray | None:
         if value.constant:
@@ -138,8 +138,7 @@ class DesignCurvature(Curvature):
         return Part(own, at, [term.coefficients for term, _ in dense + thin], width, products)
 
     def _profile(self, predictor: int) -> np.ndarray | None:
-        context = self.context.fixing({self.direction: np.broadcast_to(1.0, self.size)})
-        profile = _profile(context.trace([self.products[predictor]]))
+        profile = _profile(self.context.trace([self.products[predictor]]))
         return profile if profile is not None and len(profile) == self.sizes[predictor] else None
 
     def _lay_out(self) -> None:
