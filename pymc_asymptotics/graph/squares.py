@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -37,7 +36,9 @@ def _squares(variable: Variable, path: Path) -> Iterator[Path]:
     for i, own in enumerate(inputs):
         scalars = all(map(_is_scalar, inputs[:i] + inputs[i + 1 :]))
         first = name == "TrueDiv" or isinstance(variable.owner.op, CheckAndRaise)
-        if name in ("Add", "Sub", "Neg", "Sum") or (scalars and (name == "Mul" or (first and not i))):
+        if name in ("Add", "Sub", "Neg", "Sum") or (
+            scalars and (name == "Mul" or (first and not i))
+        ):
             yield from _squares(own, [*path, (variable, i)])
 
 

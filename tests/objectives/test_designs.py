@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import pymc_asymptotics as pma
+from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph import squares
 from pymc_asymptotics.graph.sparsity import design_curvature
 from pymc_asymptotics.numerics.linalg.cross_products import FixedCrossProducts
@@ -29,12 +30,14 @@ def z(shape, name="z"):
     return pm.Normal(name, shape=shape)
 
 
-def crossed():
-    return (sd("other_sd") * z(25, "other"))[OTHER] + pm.Normal("v", 0, sd("v_sd"), shape=20)[GROUP // 2]
+def crossed(rows=slice(None)):
+    return (sd("other_sd") * z(25, "other"))[OTHER[rows]] + pm.Normal("v", 0, sd("v_sd"), shape=20)[
+        GROUP[rows] // 2
+    ]
 
 
 def root():
-    return pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(shape=2))[0]
+    return pm.expand_packed_triangular(2, pm.Normal("L", shape=3) + np.array([1, 0, 1]))
 
 
 def hsgp():
@@ -75,7 +78,9 @@ def distributional(mean):
 CASES = {
     "basis": (lambda: BASIS @ (sd() * z(6)), normal, "factor"),
     "centred, in data": (
-        lambda: pm.Data("basis", BASIS) @ pm.Normal("z", 0, sd(), shape=6), weighted, "factor"
+        lambda: pm.Data("basis", BASIS) @ pm.Normal("z", 0, sd(), shape=6),
+        weighted,
+        "factor",
     ),
     "scaled columns": (lambda: (BASIS * pt.exp(-sd() * np.arange(6))) @ z(6), normal, "factor"),
     "summed by hand": (lambda: (sd() * z(6) * BASIS).sum(1), poisson, "design"),
@@ -83,9 +88,21 @@ CASES = {
     "scale last": (lambda: sd() * (z(6) @ BASIS.T) - crossed(), weighted, "factor"),
     "basis and groups": (lambda: BASIS @ z(6) / sd() + crossed(), student, "design"),
     "unequal variances": (lambda: BASIS @ (sd() * z(6)), unequal, "design"),
-    "slopes": (lambda: ((z((40, 2)) @ root().T)[GROUP] * LINES).sum(1) + crossed(), normal, "products"),
-    "slopes by row": (lambda: ((z((40, 2))[GROUP] @ root().T) * LINES).sum(1) + crossed(), poisson, "design"),
-    "scales by kind": (lambda: sd(shape=2)[GROUP % 2] * X * z(40)[GROUP] + crossed(), normal, "products"),
+    "slopes": (
+        lambda: ((z((40, 2)) @ root().T)[GROUP] * LINES).sum(1) + crossed(),
+        normal,
+        "products",
+    ),
+    "slopes by row": (
+        lambda: ((z((40, 2))[GROUP] @ root().T) * LINES).sum(1) + crossed(),
+        poisson,
+        "design",
+    ),
+    "scales by kind": (
+        lambda: sd(shape=2)[GROUP % 2] * X * z(40)[GROUP] + crossed(),
+        normal,
+        "products",
+    ),
     "sparse matrix": (indicators, poisson, "design"),
     "joined": (
         lambda: pt.concatenate([BASIS[:900] @ (sd() * z(6)), z(40, "u")[GROUP[900:]]]) + crossed(),
@@ -101,7 +118,7 @@ def objective_of(predictor, response):
     with pm.Model() as model:
         response(pm.Normal("a") + pm.Normal("b") * X + predictor())
     latent = [v.name for v in model.free_RVs if v.name in {*"zuvw", "other", "f_hsgp_coeffs"}]
-    return pma.wrap(model, latent=latent).problem("unconstrained").objective
+    return Problem.of(pma.wrap(model, latent=latent).density("likelihood"), "likelihood").objective
 
 
 def kept_by(conditional):
@@ -137,3 +154,20 @@ def test_a_response_far_from_zero_loses_no_digits():
         return problem.objective.values(problem.density.start)
 
     assert value(1e7) == pytest.approx(value(0.0), abs=1e-5)
+
+
+def test_some_rows_and_other_data():
+    def problem_of(rows, y):
+        with pm.Model() as model:
+            mean = pm.Normal("a") + sd() * (BASIS[rows] @ z(6)) + crossed(rows)
+            pm.Normal("y", mean, sd("sigma"), observed=y[rows])
+        return pma.wrap(model, latent=["z", "v", "other"]).likelihood()
+
+    kept, everything = np.arange(ROWS) % 12 > 0, slice(None)
+    problem, x = problem_of(everything, Y), np.linspace(-0.5, 0.5, 5)
+    for found, expected in (
+        (problem.on_rows(kept), problem_of(kept, Y)),
+        (problem.observing({"y": Y[::-1]}).objective, problem_of(everything, Y[::-1])),
+    ):
+        assert kept_by(found.conditional) != "nothing"
+        np.testing.assert_allclose(found.gradients(x)[1], expected.objective.gradients(x)[1], 1e-8)

@@ -179,11 +179,16 @@ class Designs:
         if op_name(node) == "Second":
             given[0] = self.values[node.inputs[0]].stand_in()
         for i in moved:
-            given[i], size = size + 1.0 * self._numbers(node.inputs[i]), size + self.values[node.inputs[i]].size
+            given[i], size = (
+                size + 1.0 * self._numbers(node.inputs[i]),
+                size + self.values[node.inputs[i]].size,
+            )
         if any(x is None for x in given):
             raise UnreadableError
         inputs = [v.type() for v in node.inputs]
-        [sources] = evaluate(node.clone_with_new_inputs(inputs).outputs, dict(zip(inputs, given, strict=True)))
+        [sources] = evaluate(
+            node.clone_with_new_inputs(inputs).outputs, dict(zip(inputs, given, strict=True))
+        )
         sources, form = np.ravel(sources).astype(int), []
         if len(moved) == 1:
             return _picked(self._form(node.inputs[moved[0]]), sources)
@@ -195,12 +200,14 @@ class Designs:
         return form
 
     def _add(self, node: Apply) -> Form:
-        forms, found = self._broadcast(node), {}
+        forms, found = self._broadcast(node), dict[Variable, Term]()
         if op_name(node) != "Add":
             forms[-1] = _mapped(lambda matrix: -matrix, forms[-1])
         for term in (term for form in forms for term in form):
             same = found.get(term.coefficients)
-            found[term.coefficients] = replace(term, matrix=same.matrix + term.matrix) if same else term
+            found[term.coefficients] = (
+                replace(term, matrix=same.matrix + term.matrix) if same else term
+            )
         return list(found.values())
 
     def _sum(self, node: Apply) -> Form:
@@ -238,10 +245,12 @@ class Designs:
         if a.matrix.shape[1] == 1:
             own = [term.coefficients for term in (a, b) if term.coefficients is not self._one]
             return Term(_scaled(single[1], b.matrix), reduce(pt.mul, own or [self._one]), latent)
-        matrix = _scaled(single[1], sparse.csr_array(b.matrix))
+        matrix = sparse.csr_array(_scaled(single[1], b.matrix))
         (rows, columns), width = entries(matrix), a.matrix.shape[1]
         pairs, columns = np.unique(columns * width + single[0][rows], return_inverse=True)
-        matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), (len(single[0]), len(pairs)))
+        matrix = sparse.csr_array(
+            (matrix.data, columns, matrix.indptr), (len(single[0]), len(pairs))
+        )
         own = self._take(b.coefficients, pairs // width) * self._take(a.coefficients, pairs % width)
         return Term(matrix, own, latent)
 
@@ -255,7 +264,9 @@ class Designs:
             other = node.inputs[left.constant]
             links = left.data.reshape((a, b)) if left.constant else right.data.reshape((b, c)).T
             if sparse.issparse(links) or (c if left.constant else a) > 1:
-                pair = (links, sparse.eye_array(c)) if left.constant else (sparse.eye_array(a), links)
+                pair = (
+                    (links, sparse.eye_array(c)) if left.constant else (sparse.eye_array(a), links)
+                )
                 links = sparse.csr_array(sparse.kron(*pair, format="csr"))
             links, form = links.astype(float, copy=False), self._form(other)
             if other not in self._forms:

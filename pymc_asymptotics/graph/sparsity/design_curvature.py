@@ -18,11 +18,19 @@ from pymc_asymptotics.numerics.linalg.gram import Gram
 from pymc_asymptotics.numerics.linalg.segments import Summer, pattern_of
 
 FEWEST_ENTRIES = 4000  # a smaller design is probed in less time than it takes to read
+MANY_ROWS = 20_000  # from here, correlated slopes repay the reading within a few gradients
 ROWS_PER_COEFFICIENT = 4  # a sparse design with fewer saves nothing
 DENSE_COLUMNS = 4  # with this many, a design is worth reading however wide it is
+MOST_DENSE_COLUMNS = 2000  # beyond, indexing their cross-products takes gigabytes
 # Steps whose result is a scalar times a constant if each argument is.
 HOMOGENEOUS = {"Mul", "TrueDiv", "Neg", "Sqr", "Sqrt", "Reciprocal", "Abs"}
 HOMOGENEOUS |= {"broadcast", "reshape", "transpose", "slice", "gather"}
+
+
+def is_tall(context: Context, latents: int) -> bool:
+    """Are the data so long that reading a design costs less than even two probes at each step?"""
+    arrays = (x for x in context.fixed.values() if isinstance(x, np.ndarray) and x.ndim)
+    return max(map(len, arrays), default=0) >= max(MANY_ROWS, 2 * ROWS_PER_COEFFICIENT * latents)
 
 
 def _keeps_profile(step: Step) -> bool:
@@ -78,14 +86,16 @@ class DesignCurvature(Curvature):
             self.parts = []
         if self.parts:
             self._lay_out()
-            if len(self.jacobian.full) and len(self._middle[0]) > 3 * self.size:
+            if len(self.jacobian.full) and len(self._middle[0]) > self.size:
                 self.parts = []  # B is dense too, and two dense products cost more than one
                 del self.jacobian
         self.work = sum(part.products.work for part in self.parts)
 
     def _may_pay(self) -> bool:
         tallest, latents = self.sizes.max(), self._predictors[2].type.shape[0]
-        return bool(tallest * min(latents, 8 if tallest > 4 * latents else tallest) >= FEWEST_ENTRIES)
+        return bool(
+            tallest * min(latents, 8 if tallest > 4 * latents else tallest) >= FEWEST_ENTRIES
+        )
 
     def _read(self) -> list[Part]:
         from scipy.sparse.csgraph import connected_components
@@ -115,8 +125,8 @@ class DesignCurvature(Curvature):
         if (
             sum(term.matrix.size for term, _ in terms) < FEWEST_ENTRIES
             or (count < DENSE_COLUMNS and ROWS_PER_COEFFICIENT * width > height)
-            or count > height
-            or count * max(height, 8 * width) > 8 * MAX_ENTRIES
+            or count > min(height, MOST_DENSE_COLUMNS)
+            or count * max(height, 32 * width) > 8 * MAX_ENTRIES
         ):
             return None
         full, start = np.zeros((height, count)), 0
@@ -124,9 +134,11 @@ class DesignCurvature(Curvature):
             full[rows, start : (start := start + term.matrix.shape[1])] = term.matrix
         blocks = [sparse.csr_array((height, 0))]
         for term, rows in thin:
-            matrix = term.matrix
+            matrix = sparse.csr_array(term.matrix)
             starts = np.pad(matrix.indptr, (rows.start, height - rows.stop), "edge")
-            blocks.append(sparse.csr_array((matrix.data, matrix.indices, starts), (height, matrix.shape[1])))
+            blocks.append(
+                sparse.csr_array((matrix.data, matrix.indices, starts), (height, matrix.shape[1]))
+            )
         design = sparse.hstack(blocks, format="csr")
         inside = np.isin(self._owner, own)
         at, local = np.flatnonzero(inside[self.probes.rows]), np.cumsum(inside) - 1
@@ -148,7 +160,10 @@ class DesignCurvature(Curvature):
         others[np.concatenate([part.predictors for part in self.parts])] = False
         inside = others[self._owner]
         self._passed, local = np.flatnonzero(inside[self.probes.rows]), np.cumsum(inside) - 1
-        rows, columns = [local[self.probes.rows[self._passed]]], [local[self.probes.columns[self._passed]]]
+        rows, columns = (
+            [local[self.probes.rows[self._passed]]],
+            [local[self.probes.columns[self._passed]]],
+        )
         sources, width, count = [np.arange(len(self._passed))], int(inside.sum()), len(self._passed)
         outputs, self._splits = [predictors[i] for i in np.flatnonzero(others)], []
         for part in self.parts:
@@ -158,7 +173,11 @@ class DesignCurvature(Curvature):
             columns += [width + high, width + low[mirrored]]
             sources += [count + np.arange(len(low)), count + mirrored]
             self._splits.append(count)
-            outputs, width, count = outputs + part.coefficients, width + part.width, count + len(low)
+            outputs, width, count = (
+                outputs + part.coefficients,
+                width + part.width,
+                count + len(low),
+            )
         left, right = np.concatenate(rows), np.concatenate(columns)
         order = np.argsort(left, kind="stable")
         self._middle, self._source = (left[order], right[order]), np.concatenate(sources)[order]

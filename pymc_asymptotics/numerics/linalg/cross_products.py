@@ -83,11 +83,14 @@ class CrossProducts:
                 scaled = root[own] * full[own]
                 return -(scaled.T @ scaled)  # BLAS halves the work for a matrix times itself
 
-            corner = sum(side_by_side(piece, range(0, height, ROWS_AT_ONCE), full.size * count))
+            pieces = side_by_side(piece, range(0, height, ROWS_AT_ONCE), full.size * count)
+            corner = sum(pieces, np.zeros((count, count)))
             if not self.thin.shape[1]:
                 return corner[self._corner]
             values = self.thin.data * np.repeat(d, np.diff(self.thin.indptr))
-            weighted = sparse.csr_array((values, self.thin.indices, self.thin.indptr), self.thin.shape)
+            weighted = sparse.csr_array(
+                (values, self.thin.indices, self.thin.indptr), self.thin.shape
+            )
             mixed = weighted.T @ full
         else:
             product = sparse.csr_array((d, self.middle), (height, height)) @ full

@@ -12,7 +12,7 @@ from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.derivatives import directional, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
-from pymc_asymptotics.graph.sparsity.design_curvature import DesignCurvature
+from pymc_asymptotics.graph.sparsity.design_curvature import DesignCurvature, is_tall
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
 from pymc_asymptotics.graph.squares import with_squares_compressed
 from pymc_asymptotics.model.density import Terms, total
@@ -196,7 +196,7 @@ class Conditional:
     def _analyse(self) -> Curvature:
         try:
             whole = Curvature(self.context, self.logp, self.u, cutting=False)
-            if whole.longest_row <= FEW_PROBES:
+            if whole.longest_row <= (1 if is_tall(self.context, self.size) else FEW_PROBES):
                 return whole
         except TooDenseError:
             pass
