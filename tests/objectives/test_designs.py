@@ -37,7 +37,7 @@ def crossed(rows=slice(None)):
 
 
 def root():
-    return pm.expand_packed_triangular(2, pm.Normal("L", shape=3) + np.array([1, 0, 1]))
+    return pm.math.expand_packed_triangular(2, pm.Normal("L", shape=3) + np.array([1, 0, 1]))
 
 
 def hsgp():
