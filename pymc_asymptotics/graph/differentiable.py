@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from pymc_asymptotics.graph.compat import (
 )
 
 type Rewrite = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+
+MOST_FACTORS = 30
 
 
 def rewritten(outputs: Sequence[Variable], rewrite: Rewrite) -> list[Variable]:
@@ -40,6 +43,8 @@ def whole_gradients(outputs: Sequence[Variable]) -> list[Variable]:
     def rewrite(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if op_name(node) in ALTERS_GRADIENT:
             return inputs
+        if op_name(node) == "Prod":
+            return _by_factors(inputs[0], node)
         if getattr(node.op, "truncate_gradient", -1) == -1:
             return None
         whole = copy.copy(node.op)
@@ -47,6 +52,16 @@ def whole_gradients(outputs: Sequence[Variable]) -> list[Variable]:
         return Apply(whole, inputs, [output.type() for output in node.outputs]).outputs
 
     return rewritten(outputs, rewrite)
+
+
+def _by_factors(x: Variable, node: Apply) -> list[Variable] | None:
+    """PyTensor's product has one derivative, so a short one is written out."""
+    axes = sorted(range(x.type.ndim) if node.op.axis is None else node.op.axis, reverse=True)
+    if not all(0 < (x.type.shape[axis] or 0) <= MOST_FACTORS for axis in axes):
+        return None
+    for axis in axes:
+        x = reduce(pt.mul, (x[(*[slice(None)] * axis, k)] for k in range(x.type.shape[axis])))
+    return [node.outputs[0].type.filter_variable(x.astype(node.outputs[0].type.dtype))]
 
 
 def flat_at_infinity(outputs: Sequence[Variable], data: Mapping[Variable, Any]) -> list[Variable]:

@@ -38,7 +38,9 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
         elif name in latent and family not in families.CORRELATED | families.IMPROPER:
             if not _is_normal_prior(structure, snapshot.log_densities[name], latent):
                 nonlinear |= structure.continuous
-        elif name not in latent:
+        elif name not in latent and not (
+            family in families.UNIMODAL and _has_one_link(structure, name, latent)
+        ):
             nonlinear |= structure.parents[name]
         scales |= sources(arguments)
     scales |= multipliers(structure, latent)
@@ -79,6 +81,20 @@ def _is_normal_prior(structure: Structure, term: Variable, latent: Collection[st
                 degree = sum(own) if name in compat.PRODUCTS else math.inf
             degrees |= dict.fromkeys(node.outputs, degree)
     return degrees.get(term) == 2
+
+
+def _has_one_link(structure: Structure, name: str, latent: Collection[str]) -> bool:
+    """Whether a variable reads just one linear predictor, through a usual link."""
+    snapshot, scales = structure.snapshot, multipliers(structure, latent)
+    signed = {n for n in structure.continuous - scales if snapshot.support_transform(n) is None}
+    forms = _forms(structure, signed)
+    bends = {
+        (op_name(node), v)
+        for node in toposort(structure.arguments[name])
+        for v in value_inputs(node)
+        if forms.get(v) == "affine" and forms.get(node.outputs[0]) != "affine"
+    }
+    return len(bends) == 1 and ("affine", bends.pop()[0]) in compat.LINKS
 
 
 def multipliers(structure: Structure, latent: Collection[str]) -> set[str]:

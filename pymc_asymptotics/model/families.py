@@ -17,6 +17,8 @@ LOG_CONCAVE: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("Poisson", "Gamma", "Exponential", "WeibullBeta"), (-1, "affine", "exp")),
     **dict.fromkeys(("Categorical", "Multinomial"), (-1, "affine", "cdf")),
 }
+# Not log-concave, but with one maximum in a single predictor whatever the data.
+UNIMODAL = {"Beta", "BetaBinomial", "Wald", "Kumaraswamy"}
 CONCAVE_PRIORS = {"Normal", "MvNormal", "Logistic", "Laplace", "Flat", *CORRELATED}
 HEAVY_TAILED = {"StudentT", "Cauchy", "MvStudentT", "SkewStudentT"}
 KINKED = {"Laplace", "AsymmetricLaplace", "Triangular"}

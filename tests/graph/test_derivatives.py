@@ -154,3 +154,11 @@ def test_numba_hands_zero_times_infinity_to_the_interpreter():
     program = Program({h: 1.0}, [value, pt.grad(value, h)], {}, "numba", derivative=True)
     program._compiled = lambda _: [np.array(2.0), np.array(np.nan)]  # compiling takes seconds
     assert program(4.0) == pytest.approx([2, 0.25])
+
+
+def test_a_product_has_second_derivatives_even_at_a_zero():
+    with pm.Model():
+        pm.Normal("y", pt.prod(pm.Normal("b", shape=(2, 3)), axis=1), 1, observed=[1.0, 2.0])
+        objective = pma.wrap().likelihood().objective
+    assert objective.exact
+    assert objective.hessian(np.array([0.0, 2, 3, 1, 1, 2]))[0, :3] == pytest.approx([-36, 3, 2])

@@ -21,6 +21,7 @@ from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
 BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
 COASTING = 0.02  # an old factor steers while each step leaves less than this of the decrement
+LOST = 15  # steps without a concave point, after which a rough solution is given up
 FEW_PROBES = 3  # with no more entries in a row, the Hessian is probed without cutting
 
 type Data = Sequence[np.ndarray]
@@ -271,6 +272,7 @@ class Conditional:
                     live = np.isfinite(value)
                     continue
             live &= (decrement > tolerance) & ((decrement > 1e-6) | (decrement < 0.1 * previous))
+            live &= concave | (iteration < LOST) | (tolerance < 1e-9)
             if not live.any():
                 break
             starts = starts[:1]
