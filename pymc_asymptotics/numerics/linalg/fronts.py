@@ -5,7 +5,7 @@ factor are a dense panel, so LAPACK does the arithmetic. The panels lie end to e
 each as two blocks in Fortran order, and the selected inverse has the same layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from pymc_asymptotics.numerics.linalg.tree import front_work
+from pymc_asymptotics.numerics.threads import threads_for
 
 HALVED = 96  # above this order, LAPACK inverts a triangle more slowly than products of its halves
 
@@ -82,7 +83,7 @@ class Fronts:
         if ridge is not None:
             stores[..., self.diagonal_slot] += ridge
         for store in stores.reshape(-1, self.slots):
-            for front in self.fronts:
+            for front in _threaded(self.fronts):
                 triangle, side = front.panel(store)
                 if lapack.dpotrf(triangle, lower=1, clean=0, overwrite_a=1)[1]:
                     store[:] = np.nan
@@ -107,6 +108,14 @@ def _borders(
         if len(border):
             parts[owner[border[0]]].append(border)
     return borders
+
+
+def _threaded(fronts: Iterable[Front]) -> Iterator[Front]:
+    """Each in turn, with the user's threads for the length of a large one's turn."""
+    for front in fronts:
+        width = front.pivots.stop - front.pivots.start
+        with threads_for(width * (width + len(front.border)) ** 2):
+            yield front
 
 
 def _invert(triangle: np.ndarray) -> None:
@@ -141,7 +150,7 @@ class FrontFactor:
             x[front.border] -= side @ own
 
     def _backward(self, store: np.ndarray, x: np.ndarray) -> None:
-        for front in reversed(self.plan.fronts):
+        for front in _threaded(reversed(self.plan.fronts)):
             triangle, side = front.panel(store)
             own = x[front.pivots]
             own -= side.T @ x.take(front.border, 0)
@@ -181,7 +190,7 @@ class FrontFactor:
         """By the recurrences of Takahashi, Fagan and Chin (1973), a front at a time."""
         plan, inverses = self.plan, self.stores.copy()
         for inverse in inverses.reshape(-1, plan.slots):
-            for front in reversed(self.plan.fronts):
+            for front in _threaded(reversed(self.plan.fronts)):
                 triangle, side = front.panel(inverse)
                 _invert(triangle)
                 if side.size:

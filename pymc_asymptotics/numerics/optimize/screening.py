@@ -58,7 +58,8 @@ def rough_ascents(
     if len(scales) < np.count_nonzero(kinds) or count:
         width = 2 * np.abs(x - space.neutral) + 3 * np.linalg.norm(best.root, axis=1)
         width = search.width() if count or search.priors or not best.regular else width
-    starts = scanned(objective, x, space, kinds, width, seconds / 5)[:6]
+    height = best.value if best.regular and share == 1 else None
+    starts = scanned(objective, x, space, kinds, width, seconds / 5, height)[:6]
     each = 20 * cost.gradient + 2e-7 * size**2
     scales = scales[: afford(seconds - 15 * cost.call, 2 * each, 0, 4 * (not count) or 2)]
     if not (count or len(starts) or len(scales)):

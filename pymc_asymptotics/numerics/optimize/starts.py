@@ -12,7 +12,7 @@ from pymc_asymptotics.numerics.optimize.scans import VISIBLE
 # What a coordinate may hide: nothing; a second maximum along its own line, as a scale or a
 # heavy-tailed prior can; one anywhere; or many narrow ones, as a frequency or a threshold does.
 CONCAVE, SCALE, NONLINEAR, OSCILLATING = range(4)
-FEWEST_PLACES = np.array([0, 4, 16, 400])  # on a line, for each of those kinds
+FEWEST_PLACES = np.array([0, 3, 16, 400])  # on a line, for each of those kinds
 
 
 def scattered(
@@ -34,15 +34,17 @@ def scanned(
     kinds: np.ndarray,
     width: np.ndarray,
     seconds: float,
+    centre: float | None = None,
 ) -> np.ndarray:
-    """The other local maxima on lines through `x`, the highest first.
+    """The other local maxima on lines through `x`, whose height is `centre`, the highest first.
 
     A scale runs from far below its value to well above, and the rest across the prior. Where a
     line for each coordinate would cost too much, several share one.
     """
     moved, each = np.flatnonzero(kinds), objective.cost.value
     lines = np.array_split(moved, min(afford(seconds, 8 * each, 6, 200), len(moved)))
-    centre, found = objective.values(x), [(np.zeros(0), np.zeros((0, len(x))))]
+    centre = float(objective.values(x)) if centre is None else centre
+    found = [(np.zeros(0), np.zeros((0, len(x))))]
     for line in lines:
         kind = kinds[line].max()
         count = afford(
