@@ -33,6 +33,12 @@ def probability(name: str, value: Any) -> float:
     return float(value)
 
 
+def between(name: str, value: Any, low: float, high: float) -> float:
+    if not (isinstance(value, float | np.floating) and low <= value <= high):
+        raise OptionError(f"`{name}` must be a number from {low} to {high}, not {value!r}.")
+    return float(value)
+
+
 def generator(random_seed: RandomSeed) -> np.random.Generator:
     try:
         return np.random.default_rng(random_seed)

@@ -45,6 +45,7 @@ def laplace(
     draws: int = 1000,
     correction: str | None = "auto",
     scale: str = "unconstrained",
+    tolerance: float = 0.05,
     initvals: Mapping[str, Any] | None = None,
     var_names: Sequence[str] | None = None,
     log_likelihood: bool = False,
@@ -60,10 +61,13 @@ def laplace(
     draws : int
         How many equally weighted draws to return. More are also more accurate.
     correction : {"auto", None}
-        ``"auto"`` corrects as far as is needed to bring means within 0.05 posterior sd. ``None``
+        ``"auto"`` corrects as far as is needed to bring means within `tolerance`. ``None``
         gives the normal approximation itself, unchecked.
     scale : {"unconstrained", "natural"}
         The scale on which the approximation is normal. ``"natural"`` is the textbook form.
+    tolerance : float
+        The error to aim for in the means, in posterior standard deviations, at up to 1,000 draws.
+        Halving it takes about four times the work.
     initvals : dict, optional
         Starting values on the natural scale.
     var_names : list of str, optional
@@ -93,12 +97,13 @@ def laplace(
     draws, rng = options.count("draws", draws), options.generator(random_seed)
     options.one_of("correction", correction, ["auto", None])
     options.one_of("scale", scale, ["unconstrained", "natural"])
+    tolerance = options.between("tolerance", tolerance, 0.005, 0.25)
     options.flag("log_likelihood", log_likelihood)
     wrapped = wrap(model)
     snapshot = wrapped.snapshot
     stored = snapshot.rvs if log_likelihood else snapshot.free
     require_room(draws, sum(map(snapshot.size, stored)))
-    request = _Request(draws, correction is not None, scale, initvals, var_names, rng)
+    request = _Request(draws, correction is not None, scale, initvals, var_names, rng, tolerance)
     with progress(progressbar, "Approximating the posterior") as advance:
         groups, findings = _by_any_route(wrapped, request, advance)
     if log_likelihood:
@@ -117,6 +122,7 @@ class _Request:
     initvals: Mapping[str, Any] | None
     var_names: Sequence[str] | None
     rng: np.random.Generator
+    tolerance: float
 
     @property
     def textbook(self) -> bool:
@@ -228,7 +234,7 @@ def _posterior_by_state(
         if not request.corrected:
             found = uncorrected(state, rng, draws)
         elif share > 0.002:
-            found = approximate(state, rng, draws, advance)
+            found = approximate(state, rng, draws, advance, request.tolerance)
         else:
             found = Approximation(normals[index], plain(normals[index], rng, draws), [])
         parts.append(

@@ -15,7 +15,8 @@ from pymc_asymptotics.objectives.marginal.non_gaussianity import (
 )
 from pymc_asymptotics.objectives.marginal.radial import RadialQuadrature
 
-CHEAP = 0.4  # estimated seconds that are not worth saving
+CHEAP = 0.15  # estimated seconds that are not worth saving
+NEAR = 0.05  # the mean square, in conditional sds, by which a curvature may be taken off the mode
 TEST_POINTS = 8
 
 # The skew, as the mean's distance from the mode in sds, up to which a normal is good enough, and
@@ -64,16 +65,14 @@ def _around_one_mode(
         pieces = None
         if len(theta) * marginal.cost.value > CHEAP * max(len(theta) / 1000, 1):
             pieces = _from_one_solution(marginal, theta, corrected)
+        if pieces is None and len(theta) > 3 * _pilot_size(marginal):
+            pieces = _from_pilot(marginal, theta, corrected)
         if pieces is None:
             pieces = (
                 (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
             )
         non_gaussianity = distance_from_gaussian(marginal, theta, rng) if corrected else 0
-    cheap = (
-        15 * conditional.gradient.seconds * min(len(theta), 1000) < CHEAP
-        if non_gaussianity
-        else False
-    )
+    cheap = 10 * conditional.seconds * min(len(theta), 1000) < CHEAP
     step, extra = 0.8, extra_moves(non_gaussianity)
     settled = np.zeros((0, conditional.size))
     small = len(theta) * conditional.size < 2e6
@@ -120,6 +119,52 @@ def _skew(marginal: Marginal, mode: Mode, corrected: bool) -> np.ndarray:
     """Zero where third derivatives overflow, which they do long before the density."""
     skew = marginal.conditional.skew(mode) if corrected else np.zeros(mode.u.shape)
     return np.where(np.isfinite(skew), skew, 0)
+
+
+def _features(marginal: Marginal, theta: np.ndarray) -> np.ndarray:
+    """Linear in all the parameters, and bent in those on a log scale."""
+    z = (theta - theta.mean(0)) / (theta.std(0) + 1e-300)
+    bent = np.tanh(z[:, marginal.logarithmic] / 2)
+    return np.column_stack([np.ones(len(z)), z, bent, bent**2])
+
+
+def _pilot_size(marginal: Marginal) -> int:
+    return 20 + 2 * (marginal.size + 2 * int(marginal.logarithmic.sum()))
+
+
+def _from_pilot(marginal: Marginal, theta: np.ndarray, corrected: bool) -> Iterator[Piece] | None:
+    """A few exact solutions predict the rest, so that most then take one step of Newton's method.
+
+    The skew, which costs an inverse, is only predicted.
+    """
+    conditional, count, features = (
+        marginal.conditional,
+        _pilot_size(marginal),
+        _features(marginal, theta),
+    )
+    known = []
+    for mode in marginal.modes(theta[:count]):
+        known.append(
+            np.hstack([mode.u, _skew(marginal, mode, corrected)]) + 0 * mode.marginal[:, None]
+        )
+    solved = np.isfinite((values := np.vstack(known)).sum(1))
+    if solved.mean() < 0.9:
+        return None
+    modes, skews = np.split(
+        np.linalg.lstsq(features[:count][solved], values[solved], 1e-6)[0], 2, 1
+    )
+    low, high = np.split(np.array([values[solved].min(0), values[solved].max(0)]), 2, 1)[1]
+    close, data = np.inf if conditional.gaussian else NEAR * conditional.size**0.75, mode.data
+
+    def piece(rows: slice) -> Piece:
+        starts = [features[rows] @ modes, marginal.warm_start.u]
+        mode = conditional.solve(data, theta[rows], starts[: 2 - conditional.gaussian], close)
+        centre = mode.u + mode.factor.solve(mode.gradient)
+        return theta[rows], mode, centre, np.clip(features[rows] @ skews, low, high)
+
+    return (
+        piece(slice(at, at + conditional.chunk)) for at in range(0, len(theta), conditional.chunk)
+    )
 
 
 def _from_one_solution(

@@ -25,7 +25,7 @@ from pymc_asymptotics.numerics.posterior.tails import tail_powers
 from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
 from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt
 from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, matched
-from pymc_asymptotics.numerics.sampling.sample import Sample, plain
+from pymc_asymptotics.numerics.sampling.sample import TOLERANCE, Sample, plain
 from pymc_asymptotics.objectives.marginal.marginal import LOOSE
 from pymc_asymptotics.objectives.periodic import OneTurn
 
@@ -63,22 +63,22 @@ class Posterior:
         if (angles := self.problem.density.circular).any():
             self.objective = OneTurn(self.objective, angles, self.optimum.x)
 
-    def sample(self, draws: int, advance: Callable[[], None]) -> Sample:
+    def sample(self, draws: int, advance: Callable[[], None], tolerance: float) -> Sample:
         """From the parameters' own posterior, unless that is too rough or too slow to sample."""
         (_, inner_error, strain, level), problem, rng = self.correction, self.problem, self.rng
         single, tried = len(self.normals) == 1, list[Sample]()
         possible = single and not is_exact(problem) and not problem.density.circular.any()
 
-        def jointly(tolerance: float = 0.075) -> Sample | None:
+        def jointly(allowed: float = INACCURATE) -> Sample | None:
             if possible and not tried and can_sample_jointly(marginal := problem.marginal):
                 tried.append(sample_jointly(marginal, self.normals[0], rng, draws, advance))
-            return tried[0] if tried and tried[0].error < tolerance else None
+            return tried[0] if tried and tried[0].error < allowed else None
 
         if strain > STRAINED and (sample := jointly(0.12)):
             return sample
         smooth = single and self.optimum.regular
         sample = Correction(
-            self.objective, self.normals, rng, draws, advance, smooth, jointly
+            self.objective, self.normals, rng, draws, advance, smooth, jointly, tolerance
         ).sample()
         if sample.latents is not None:
             return sample
@@ -88,7 +88,8 @@ class Posterior:
         elif strain > STRAINED:
             inner_error = self.correction.doubt
         error = float(np.hypot(sample.error, inner_error))
-        return replace(sample, error=error, log_evidence=sample.log_evidence + level)
+        sample = replace(sample, error=error, log_evidence=sample.log_evidence + level)
+        return min([sample, *tried], key=lambda each: each.error)
 
     def weighted(self, count: int) -> tuple[WeightedDraws, Normal]:
         """A few importance draws around the highest mode, and a normal with their moments."""
@@ -111,20 +112,24 @@ class Posterior:
 
 
 def approximate(
-    solution: Solution, rng: np.random.Generator, draws: int, advance: Callable[[], None]
+    solution: Solution,
+    rng: np.random.Generator,
+    draws: int,
+    advance: Callable[[], None],
+    tolerance: float = TOLERANCE,
 ) -> Approximation:
     """Corrected draws, from the modes that a search has found."""
     problem, optimum, _ = solution
     require_proper(problem, optimum)
     if not optimum.regular and (polar := _in_polar_coordinates(problem)) and polar.optimum.regular:
-        found = approximate(polar, rng, draws, advance)
+        found = approximate(polar, rng, draws, advance, tolerance)
         theta = problem.density.unconstrain(polar.problem.naturals(found.sample.draws))[0]
         sample = replace(found.sample, draws=theta)
         return Approximation(normal_at(problem, optimum), sample, found.findings)
     findings, posterior = _without_mode(problem, optimum), Posterior(solution, rng)
     # The correction may have removed the mode.
     findings = findings or _without_mode(posterior.problem, posterior.optimum)
-    sample = posterior.sample(draws, advance)
+    sample = posterior.sample(draws, advance, tolerance)
     remedy = f"The draws cover those, but there may be more, and means say little. {MIRRORS}"
     findings += several_modes(problem, posterior.correction.solution.modes, remedy)
     if sample.error >= INACCURATE:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.posterior import emulator
 from pymc_asymptotics.numerics.posterior.skewness import shifted
@@ -18,7 +19,7 @@ from pymc_asymptotics.numerics.sampling.importance import (
     smooth_tail,
 )
 from pymc_asymptotics.numerics.sampling.proposal import Normal
-from pymc_asymptotics.numerics.sampling.sample import Sample, plain
+from pymc_asymptotics.numerics.sampling.sample import TOLERANCE, Sample, plain
 from pymc_asymptotics.numerics.sampling.smc import temper
 
 CHEAP = 0.08  # estimated seconds of importance sampling that are not worth avoiding
@@ -39,12 +40,16 @@ class Correction:
     advance: Callable[[], None]
     smooth: bool
     otherwise: Callable[[], Sample | None]
+    tolerance: float = TOLERANCE
 
     def __post_init__(self) -> None:
-        self.size, self.wanted = self.objective.size, max(2.5 * self.draws, 2500)
-        self.tolerance = min(1.5 / np.sqrt(self.draws), 0.05)
+        # More draws are also more accurate, though their cost should not grow faster than they do.
+        thousands, each = max(self.draws / 1000, 1), self.objective.cost.value
+        self.size, self.tolerance = self.objective.size, self.tolerance / thousands**0.25
+        least = max(2 / self.tolerance**2, 0.7 * self.draws)
+        self.wanted = afford(CHEAP * thousands, each, least, max(2500 * thousands, least))
         # What importance sampling would take for each thousand draws.
-        self.seconds = 2 * self.wanted * self.objective.cost.value / max(self.draws / 1000, 1)
+        self.seconds = 5000 * each
 
     @np.errstate(all="ignore")
     def sample(self) -> Sample:
@@ -85,24 +90,26 @@ class Correction:
         size, rng, draws, wanted = self.size, self.rng, self.draws, self.wanted
         if size > emulator.MAX_SIZE or self.objective.cost.value <= 4e-5 * (1 + size / 4):
             return None
-        limit = 2 * self.tolerance
+        limit, most = 1.5 * self.tolerance, (100 + 40 * size) * (TOLERANCE / self.tolerance) ** 2
         if not (
-            found := emulator.emulate(self._values, self.modes[0], rng, limit, 150 + 60 * size)
+            found := emulator.emulate(self._values, self.modes[0], rng, limit, int(min(most, 1500)))
         ):
             return None
         spline, error = found
-        if error < limit and (
-            sample := weigh(spline, [spline.normal], rng, draws, wanted, 1e-5)[0]
+        # The points that measured the error have since joined the emulator, and about halved it.
+        if error < 2 * limit and (
+            sample := weigh(spline, [spline.normal], rng, draws, wanted, 1e-5, False)[0]
         ):
             error, method = np.hypot(sample.error, error / 2), "importance sampling of an emulator"
             return replace(sample, method=method, error=error, pareto_k=np.nan)
+        self.modes = [spline.normal]
         many = adapt(spline, [spline.normal], rng, 2000).extended(spline, rng, int(5 * wanted))
         # Each point is kept with a chance that follows its weight, and makes up for that if it is.
         chances = np.minimum(0.7 * wanted * softmax(many.log_weights) + 0.02, 1)
         kept = np.unique(resample(rng, np.log(chances), int(chances.sum())))
         points = many.points[kept]
         ratios = self._values(points) - many.proposal.values(points) - np.log(chances[kept])
-        if effective_size(ratios) < 0.4 * wanted or softmax(ratios).max() > 0.01:
+        if effective_size(ratios) < 0.25 * wanted or softmax(ratios).max() > 0.02:
             return None
         evidence = float(logsumexp(ratios) - np.log(len(many.points)))
         return resampled(points, *smooth_tail(ratios), evidence, rng, draws)

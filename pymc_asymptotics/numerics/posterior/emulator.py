@@ -5,12 +5,15 @@ import math
 from functools import reduce
 
 import numpy as np
+from scipy.special import softmax
 
 from pymc_asymptotics.numerics.objective import Batched
-from pymc_asymptotics.numerics.sampling.importance import adapt, resample
-from pymc_asymptotics.numerics.sampling.proposal import Normal
+from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, moments, resample
+from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal
 
-MAX_SIZE = 14
+MAX_SIZE = 20
+TEMPERED = 0.3  # the power of the density that new points leave out, so as to reach its tails
+ROUGH = 0.7  # an error in log-density at which a few points no longer show what it does
 
 
 class Emulator:
@@ -38,7 +41,7 @@ class Emulator:
         squares = np.square(z).sum(1)[:, None] + np.square(self.z).sum(1) - 2 * z @ self.z.T
         squares = np.maximum(squares / self.reach**2, 0)
         padded = np.column_stack([np.ones(len(z)), z / self.reach])
-        monomials = reduce(np.multiply, (padded[:, k] for k in self.powers.T))
+        monomials = reduce(np.multiply, (padded.T[k] for k in self.powers.T)).T
         return squares * squares * np.sqrt(squares), monomials
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -57,32 +60,48 @@ class Emulator:
 def emulate(
     target: Batched, normal: Normal, rng: np.random.Generator, tolerance: float, most: int
 ) -> tuple[Emulator, float] | None:
-    """An emulator and its error on new points, after reaching `tolerance` or `most` evaluations.
+    """An emulator and its error in sds, after reaching `tolerance` or `most` evaluations.
 
-    New points are drawn from the emulator itself, so any mass that it invents gets examined. A
+    New points are drawn from the emulator itself, so any mass that it invents gets examined, and
+    the error is how far their exact weights move a mean or a log sd. The points then join it. A
     cliff in the bulk of the target cannot be emulated.
     """
     size = len(normal.mean)
-    z = rng.standard_normal((max(4 * size + 4, math.comb(size + 2, 2)), size))
+    z = rng.standard_normal((max(4 * size + 4, math.comb(size + 2, 2) * 2 // 3), size))
     x = normal.place(1.25 * np.vstack([z, -z, np.zeros(size)]))
     values = target(x)
     if not np.isfinite(values).all():
         return None
     emulator, error, spent = Emulator(normal, x, values), np.inf, len(x)
+    proposal = Proposal([normal], 5 + size / 2)
     while error >= tolerance and spent < most:
-        weighted = adapt(emulator, [normal], rng, 1000)
+        weighted = WeightedDraws.draw(emulator, proposal, rng, 1000)
+        for _ in range(2):
+            if 0 < weighted.efficiency < 0.25:
+                weighted = WeightedDraws.draw(emulator, weighted.refitted(), rng, 1000)
         heights = weighted.log_weights + weighted.proposal.values(weighted.points)
-        chosen = resample(rng, weighted.log_weights - 0.3 * heights, max(24, len(x) // 3))
+        chosen = resample(rng, weighted.log_weights - TEMPERED * heights, max(30, len(x) // 2))
         chosen = np.union1d(chosen, np.argsort(-weighted.log_weights)[:4])
         new, spent = target(weighted.points[chosen]), spent + len(chosen)
         known = np.isfinite(new)
         if not known.any() or not known[heights[chosen] > emulator.top - size - 4].all():
             return None
-        chosen, new = chosen[known], new[known]
-        weights = np.exp(0.3 * (np.maximum(new, heights[chosen]) - max(emulator.top, new.max())))
-        error = float(np.sqrt(np.average((new - heights[chosen]) ** 2, weights=weights)))
+        chosen, new, proposal = chosen[known], new[known], weighted.refitted()
+        error = _moved(weighted, chosen, heights[chosen], new)
         x, values = np.vstack([x, weighted.points[chosen]]), np.concatenate([values, new])
-        if weighted.efficiency > 0.2:
-            normal = weighted.proposal.parts[0]
+        normal = proposal.parts[0] if weighted.efficiency > 0.1 else normal
         emulator = Emulator(normal, x, values)
     return emulator, error
+
+
+def _moved(
+    pool: WeightedDraws, chosen: np.ndarray, emulated: np.ndarray, exact: np.ndarray
+) -> float:
+    """The most that a mean or a log sd moves, or may for all that so few points show."""
+    mean, sd = moments(pool.points, pool.log_weights)
+    z, gaps = (pool.points[chosen] - mean) / sd, exact - emulated
+    before, after = softmax(TEMPERED * emulated), softmax(TEMPERED * emulated + gaps)
+    shares = softmax(TEMPERED * np.maximum(exact, emulated))
+    spread = np.sqrt(shares @ np.square(gaps - shares @ gaps))
+    moves = np.abs((after - before) @ np.hstack([z, z**2 / 2])).max()
+    return float(max(moves, spread * np.sqrt(shares @ shares), spread - ROUGH))

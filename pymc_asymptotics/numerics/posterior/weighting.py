@@ -31,10 +31,11 @@ def weigh(
     draws: int,
     wanted: float,
     seconds: float,
+    scouted: bool = True,
 ) -> tuple[Sample | None, WeightedDraws]:
     """Importance sampling, unless its weights show that it has failed."""
     size = len(modes[0].mean)
-    count = 1000 + 10 * size if seconds > 2e-5 else 2000 + 20 * size
+    count = (100 + size) * (5 if seconds > 1e-4 else 10 if seconds > 5e-6 else 20)
     found = WeightedDraws.first(target, modes, rng, 1000) if size > WIDE else None
     adaptable = size <= WIDE or count * (seconds + 2e-10 * size**2) < SLOW / 3
     if found is None or (found.efficiency < 0.3 and adaptable):
@@ -57,7 +58,12 @@ def weigh(
         if last or found.efficiency < 0.03:
             return None, found
     error = 0.0
-    if found.efficiency < 0.7 and size <= SCOUTED and (wide := _widened(target, found, rng, most)):
+    if (
+        scouted
+        and found.efficiency < 0.7
+        and size <= SCOUTED
+        and (wide := _widened(target, found, rng, most))
+    ):
         error = 2 * mean_error(wide.points, wide.log_weights)
         found, (log_weights, shape) = wide, smooth_tail(wide.log_weights)
     sample = resampled(found.points, log_weights, shape, found.log_evidence, rng, draws)

@@ -6,6 +6,8 @@ import numpy as np
 
 from pymc_asymptotics.numerics.sampling.proposal import Normal, balanced_normal
 
+TOLERANCE = 0.05  # the error to aim for in a mean, in posterior sds
+
 
 @dataclass(frozen=True)
 class Sample:

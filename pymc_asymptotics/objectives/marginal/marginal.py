@@ -17,7 +17,7 @@ from pymc_asymptotics.objectives.marginal.conditional import Conditional, Data, 
 
 # On the inner Newton decrement: for derivatives; for central differences of them, in which what
 # the linear start leaves over cancels; and for importance weights.
-EXACT, CLOSE, LOOSE = 1e-18, 1e-11, 1e-6
+EXACT, CLOSE, LOOSE = 1e-18, 1e-11, 1e-4
 ONE_SIDED = 5e-5  # standard errors; a one-sided difference errs by this times the skewness
 COSTLY = 0.01  # estimated seconds a Hessian, from which its differences are one-sided and few
 
