@@ -44,8 +44,11 @@ class Corrected(NamedTuple):
         return float(np.hypot(self.error, 0.04 * self.strain))
 
 
-def corrected(solution: Solution, rng: np.random.Generator) -> Corrected:
-    """By quadrature for the small blocks of latents, and by sampling for the others."""
+def corrected(solution: Solution, rng: np.random.Generator, optional: bool = False) -> Corrected:
+    """By quadrature for the small blocks of latents, and by sampling for the others.
+
+    If it is `optional`, an error that would be slow to map is left, and called infinite.
+    """
     if is_exact(solution.problem):
         return Corrected(solution)
     problem, optimum, _ = solution = with_all_modes(solution)
@@ -58,16 +61,21 @@ def corrected(solution: Solution, rng: np.random.Generator) -> Corrected:
     rule = solution.problem.marginal.integrator
     if isinstance(rule, Quadrature) and not rule.approximate.any():
         return Corrected(solution, strain=float(rule.exhausted))
-    return _tilted(solution, rng)
+    return _tilted(solution, rng, optional)
 
 
-def _tilted(solution: Solution, rng: np.random.Generator) -> Corrected:
+def _tilted(solution: Solution, rng: np.random.Generator, optional: bool) -> Corrected:
     problem, optimum, _ = solution
     marginal, normal = problem.marginal, (start := normal_at(problem, optimum))
     seconds, moves, extra = PILOT, 3, moves_needed(marginal, optimum.x, rng)
     for _ in range(5):
         error = _estimated_error(marginal, normal, rng, seconds, moves + extra)
-        if not len(error.points):
+        size = np.sqrt(np.square(error.slopes).mean(0)).max(initial=0)
+        slow = (
+            size > SLIGHT + 2 * error.noise.max(initial=0)
+            and _affordable_points(marginal, FULL) < 2 * MAPPED
+        )
+        if not len(error.points) or (optional and slow):
             return Corrected(solution, np.inf, np.inf)
         solution, estimated_at = (
             polished(solution, tilted := Tilted(marginal, normal, error)),
@@ -77,7 +85,6 @@ def _tilted(solution: Solution, rng: np.random.Generator) -> Corrected:
             return Corrected(solution, *[float(np.abs(error.slope).max())] * 2)
         normal = Normal.at_mode(optimum.x, optimum.root, optimum.value)
         step = np.linalg.norm(estimated_at.whiten(optimum.x))
-        size = np.sqrt(np.square(error.slopes).mean(0)).max(initial=0)
         noise = 2 * error.noise.max(initial=0)
         # Where a full estimate would again afford only the centre, a precise pilot is as good.
         fully = seconds == FULL or _affordable_points(marginal, FULL) < MAPPED

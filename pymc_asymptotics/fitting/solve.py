@@ -1,6 +1,6 @@
 """A problem's solution: the best state of any discrete parameters, and the maximum there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -84,11 +84,31 @@ def _profiled(problem: Problem, states: Sequence[np.ndarray]) -> tuple[np.ndarra
     return origin + z @ root.T, heights
 
 
-def leading_states(problem: Problem, states: Sequence[np.ndarray], within: float) -> list[Problem]:
+def state_masses(problem: Problem, states: Sequence[np.ndarray]) -> np.ndarray:
+    """Laplace's log mass at each state, up to a constant. A narrow state is high but light."""
+    x, heights = state_profile(problem, states)
+    if not x.size:
+        return heights
+    steps, volumes = np.diag(1e-5 * problem.prior_width), []
+    for rows in np.array_split(np.arange(len(x)), -(-x.size // 2000)):
+        objective = problem.objective.with_data(*(each[rows] for each in states))
+        slopes = objective.gradients(x[rows] + np.vstack([0 * steps[:1], steps])[:, None])[1]
+        bends = ((slopes[:1] - slopes[1:]) * np.diag(steps)).swapaxes(0, 1) * 1e10
+        curvatures = np.linalg.eigvalsh(np.nan_to_num(bends + bends.mT, posinf=0, neginf=0) / 2)
+        volumes.append(-np.log(np.maximum(curvatures, 0.25)).sum(1) / 2)  # at most two prior sds
+    return heights + np.concatenate(volumes)
+
+
+def leading_states(
+    problem: Problem,
+    states: Sequence[np.ndarray],
+    within: float,
+    measure: Callable[..., np.ndarray] = state_heights,
+) -> list[Problem]:
     """The problem at each state that comes `within` of the highest, the highest first."""
     if not states:
         return [problem]
-    heights = state_heights(problem, states)
+    heights = measure(problem, states)
     count = (heights >= heights.max() - within).sum() if np.isfinite(heights.max()) else 1
     order = np.argsort(-heights, kind="stable")[:count]
     return [problem.given(*(each[index] for each in states)) for index in order]
@@ -97,6 +117,6 @@ def leading_states(problem: Problem, states: Sequence[np.ndarray], within: float
 def state_modes(
     problem: Problem, states: Sequence[np.ndarray], within: float, near: Optimum | None = None
 ) -> list[Solution]:
-    """The modes at those states; beyond the first few, only the one that the start leads to."""
-    leading = enumerate(leading_states(problem, states, within))
+    """The modes at the heaviest states; beyond the first few, only the one the start leads to."""
+    leading = enumerate(leading_states(problem, states, within, state_masses))
     return [search(state, near, None if rank < 8 else 1) for rank, state in leading]

@@ -32,6 +32,7 @@ from pymc_asymptotics.model.snapshot import Snapshot
 from pymc_asymptotics.model.states import enumerate_states
 from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.transforms import boundary_transforms, bounded, posterior_transforms
+from pymc_asymptotics.model.trends import running_sums
 
 MAX_PARAMETERS = 5000
 
@@ -130,6 +131,7 @@ class Wrapped(Displayed):
             transforms = posterior_transforms(snapshot, self.latent)
         else:
             transforms = boundary_transforms(self.structure, self.latent)
+        transforms |= running_sums(self.structure, self.latent, transforms)
         if target == "likelihood":
             transforms = bounded(transforms, self.bounds, self.parameters)
         same = all(transforms[name] is snapshot.transforms[name] for name in transforms)

@@ -11,6 +11,7 @@ from pytensor.graph.utils import MethodNotDefined
 
 from pymc_asymptotics.graph.compat import op_name
 from pymc_asymptotics.graph.rebuild import no_compiler
+from pymc_asymptotics.graph.reverse import reverse
 
 
 class NoDerivativeError(Exception):
@@ -21,7 +22,7 @@ class NoDerivativeError(Exception):
 def gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     try:
         _require_whole_pullbacks(cost, wrt)
-        return pt.grad(cost, list(wrt), disconnected_inputs="ignore", return_disconnected="zero")
+        return reverse(cost, wrt)
     except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:
         raise NoDerivativeError(str(error)) from error
 

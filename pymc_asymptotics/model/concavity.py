@@ -50,6 +50,7 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
         # A mean that also sets the noise has no coefficients left, and so has no form.
         if forms.get(location) not in links and not (name in latent and own <= scales):
             nonlinear |= own
+    nonlinear -= _only_scaling(structure, latent) & multipliers(structure, latent)
     waves = sources(
         [v for n in structure.nodes if op_name(n) in compat.OSCILLATING for v in n.inputs]
     )
@@ -61,6 +62,20 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
     return (
         kinds | dict.fromkeys(nonlinear, NONLINEAR) | dict.fromkeys(nonlinear & waves, OSCILLATING)
     )
+
+
+def _only_scaling(structure: Structure, latent: Collection[str]) -> set[str]:
+    """Those that appear only as `tau * z`, and so would be a prior's scale if written centred."""
+    names, others = dict(structure.names), set[str]()
+    for node in structure.nodes:
+        own = {names[v] for v in value_inputs(node) if v in names}
+        if op_name(node) in compat.SELECTING and node.inputs[0] in names:
+            names[node.outputs[0]] = names[node.inputs[0]]
+        elif not (op_name(node) == "Mul" and len(own) == 2 and len(own - set(latent)) == 1):
+            others |= own
+    others |= {names[v] for graphs in structure.arguments.values() for v in graphs if v in names}
+    positive = {n for n in structure.continuous if structure.snapshot.transforms[n] is not None}
+    return positive - others - set(latent)
 
 
 def _is_normal_prior(structure: Structure, term: Variable, latent: Collection[str]) -> bool:

@@ -24,6 +24,7 @@ from pymc_asymptotics.graph.rebuild import (
     stabilise,
     without_labels,
 )
+from pymc_asymptotics.graph.telescoping import telescoped
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.concavity import search_kinds
 from pymc_asymptotics.model.edges import require_interior
@@ -31,6 +32,7 @@ from pymc_asymptotics.model.potentials import PotentialRoles
 from pymc_asymptotics.model.snapshot import Snapshot, typed_like
 from pymc_asymptotics.model.structure import Structure
 from pymc_asymptotics.model.transforms import Transforms
+from pymc_asymptotics.model.trends import RunningSum
 
 # "posterior" is the density on the natural scale; "unconstrained" adds the Jacobian.
 type Target = Literal["likelihood", "posterior", "unconstrained"]
@@ -161,7 +163,12 @@ class Density:
 
     def express(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Graphs over the snapshot's placeholders, as graphs over the two vectors."""
-        return without_labels(rebuild(graphs, self._copies))
+        return without_labels(self._substituted(graphs))
+
+    def _substituted(self, graphs: Sequence[Variable]) -> list[Variable]:
+        graphs = rebuild(graphs, self._copies)
+        summing = any(isinstance(each, RunningSum) for each in self.transforms.values())
+        return telescoped(graphs) if summing else graphs
 
     @cached_property
     def _terms(self) -> dict[tuple[str, str], Variable]:
@@ -188,7 +195,7 @@ class Density:
         return self._prepared(graphs) if graphs else {}
 
     def _prepared(self, graphs: Terms) -> dict[tuple[str, str], Variable]:
-        private = rebuild(rebuild(list(graphs.values()), self._copies), {})
+        private = rebuild(self._substituted(list(graphs.values())), {})
         terms = flat_at_infinity(stabilise(whole_gradients(private)), self.snapshot.data)
         if self.latents:
             terms = with_differences(terms, self.context(), self.theta, self.u)

@@ -59,9 +59,20 @@ _LIMIT = _Limit()
 _ERRORS: ContextVar[Any] = ContextVar("errors", default=None)  # the user's NumPy error state
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back at once, and each batch's temporaries then fault in again.
+
+    It keeps twice the largest block that it has seen freed, up to 32 MiB (see `man mallopt`).
+    This one is never touched, so it takes no memory.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 @contextmanager
 def numerical_work() -> Iterator[None]:
     """For the length of a public call: one BLAS thread, fewer collections, no float warnings."""
+    _keep_freed_memory()
     with _LIMIT.changed(1, 0), _ERRORS.set(_ERRORS.get() or np.geterr()), np.errstate(all="ignore"):
         yield
 

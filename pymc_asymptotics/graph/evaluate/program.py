@@ -67,6 +67,17 @@ class Program:
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
         return self.given()(*arguments)
 
+    def seconds_after(self, count: int) -> float:
+        """The part of `seconds` that is left for each call, `given` the first `count` inputs."""
+        if not self.schedule.tape.static:
+            return self.seconds
+        later, nanoseconds = set(self.schedule.inputs[count:]), 0.0
+        for step in self.schedule.steps:
+            if not later.isdisjoint(step.inputs):
+                later.update(step.outputs)
+                nanoseconds += step.cost
+        return nanoseconds * 1e-9
+
     def given(self, *first: Any) -> Callable[..., list[np.ndarray]]:
         """A function of the remaining inputs, which does the work on `first` only once."""
         ready: dict[Any, list[Any]] = {}

@@ -31,12 +31,7 @@ class Schedule:
         )
         self._plans: dict[Any, list[list[Instruction]]] = {}
         self.calls = sum(step.calls for step in self.steps)
-        self.nanoseconds = sum(
-            max(value.size for value in (*step.inputs, *step.outputs))
-            if step.nanoseconds is None
-            else step.nanoseconds
-            for step in self.steps
-        )
+        self.nanoseconds = sum(step.cost for step in self.steps)
 
     def plan(self, stages: tuple[int, ...], mask_all: bool = False) -> list[list[Instruction]]:
         """Group the steps by the latest stage (0, 1 or 2) among the inputs they depend on."""

@@ -77,6 +77,13 @@ class Step:
     calls: int = 1
     outputs: tuple[Value, ...] = field(init=False)
 
+    @property
+    def cost(self) -> float:
+        """Estimated nanoseconds: one for each element, unless the rule knows better."""
+        if self.nanoseconds is None:
+            return max(value.size for value in (*self.inputs, *self.outputs))
+        return self.nanoseconds
+
 
 def widen(data: Any) -> Any:
     """Everything is computed in 64 bits, whatever the graph declares."""

@@ -159,6 +159,10 @@ class Curvature:
         """D's values, from its products `(..., probe, row)`."""
         return products.reshape(*products.shape[:-2], -1).take(self.probes.source, -1)
 
+    def typical_entries(self, products: np.ndarray) -> np.ndarray:
+        """Like `entries`, but a batch may share what is costly. It is only fit to steer by."""
+        return self.entries(products)
+
     @cached_property
     def _to_probes(self) -> Summer:
         return Summer(self.probes.source, self.probes.count * self.size)

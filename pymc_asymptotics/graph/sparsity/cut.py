@@ -26,6 +26,16 @@ def is_linear(node: Apply, varying: Sequence[Variable]) -> bool:
     return len(positions) == 1 and (name in PRODUCTS or LINEAR_IN.get(name) == positions[0])
 
 
+def affine_in(nodes: Sequence[Apply], wrt: Variable) -> dict[Variable, bool]:
+    """For each variable that depends on `wrt`, whether it is affine in it."""
+    affine = {wrt: True}
+    for node in nodes:
+        if varying := [v for v in value_inputs(node) if v in affine]:
+            straight = all(affine[v] for v in varying) and is_linear(node, varying)
+            affine.update(dict.fromkeys(node.outputs, straight))
+    return affine
+
+
 def cut(logp: Variable, wrt: Variable) -> tuple[Variable, dict[Variable, Variable]]:
     """Return `logp` with a new input added to each predictor, and these inputs by predictor.
 
@@ -33,11 +43,7 @@ def cut(logp: Variable, wrt: Variable) -> tuple[Variable, dict[Variable, Variabl
     in the predictors.
     """
     nodes = list(toposort([logp]))
-    affine = {wrt: True}
-    for node in nodes:
-        if varying := [v for v in value_inputs(node) if v in affine]:
-            straight = all(affine[v] for v in varying) and is_linear(node, varying)
-            affine.update(dict.fromkeys(node.outputs, straight))
+    affine = affine_in(nodes, wrt)
     # y * eta, -eta and (y - eta) / sigma are one predictor, so step back to eta.
     below, wanted = set(), {logp}
     for node in reversed(nodes):

@@ -204,6 +204,15 @@ class DesignCurvature(Curvature):
         values = [passed, *(part.products(d) for part, d in zip(self.parts, own, strict=True))]
         return np.hstack(values).take(self._source, -1).reshape(*products.shape[:-2], -1)
 
+    def typical_entries(self, products: np.ndarray) -> np.ndarray:
+        """Each design is weighed once, by the batch's median weights."""
+        flat = products.reshape(len(products), -1)
+        values = [flat.take(self._sources[0], -1)]
+        for part, at in zip(self.parts, self._sources[1:], strict=True):
+            weights = np.sort(flat.take(at, -1), 0)[len(flat) // 2]
+            values.append(np.repeat(part.products(weights[None]), len(flat), 0))
+        return np.hstack(values).take(self._source, -1)
+
     def pull(self, weights: np.ndarray) -> np.ndarray:
         if not self.parts:
             return super().pull(weights)

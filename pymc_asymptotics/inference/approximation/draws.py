@@ -56,6 +56,7 @@ def natural_draws(
     corrected: bool,
     advance: Callable[[], None],
     u: np.ndarray | None = None,
+    tolerance: float = 0.0,
 ) -> dict[str, np.ndarray]:
     """`u` are the latents, if they have been drawn already."""
     density = problem.density
@@ -67,15 +68,18 @@ def natural_draws(
     if u is not None:
         pieces = [(theta, np.resize(u, (len(theta), u.shape[1])))]
     elif density.latents:
-        pieces = draw_latents(problem.marginal, theta, rng, corrected, advance)
+        pieces = draw_latents(problem.marginal, theta, rng, corrected, advance, tolerance)
     values: dict[str, np.ndarray] = {}
+    # Draws that share their parameters should not be neighbours.
+    order = rng.permutation(len(theta)) if density.latents and u is None else None
     done = 0
     for own, *latents in pieces:
+        rows = slice(done, done + len(own)) if order is None else order[done : done + len(own)]
         for name, x in outputs(*sampler(own, latents, rng), own, *latents).items():
             if name not in values:
                 values[name] = np.empty((len(theta), *x.shape[1:]), x.dtype)
-            values[name][done : done + len(own)] = x
-        done += len(own)
+            values[name][rows] = x[: len(theta) - done]
+        done = min(done + len(own), len(theta))
     return values
 
 

@@ -26,6 +26,7 @@ from pymc_asymptotics.inference.approximation.draws import (
 from pymc_asymptotics.inference.approximation.posterior import (
     Approximation,
     approximate,
+    roughly,
     uncorrected,
 )
 from pymc_asymptotics.inference.approximation.textbook import on_natural_scale, textbook_draws
@@ -34,7 +35,6 @@ from pymc_asymptotics.model.bambi import groups_last
 from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.model.normalisation import log_prior_mass
 from pymc_asymptotics.numerics.sampling.importance import resample
-from pymc_asymptotics.numerics.sampling.sample import plain
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
@@ -135,16 +135,10 @@ def _by_any_route(
     """A corrected posterior does not depend on what is integrated out, so that can change."""
     try:
         return _approximate(wrapped, request, advance)
-    except NotIntegrableError as error:
+    except NotIntegrableError:
         if not request.corrected:
             raise
-        groups, findings = _approximate(wrap(wrapped, latent=[]), request, advance)
-        message = (
-            f"The latents could not be integrated out, because {error.reason}. They were "
-            "sampled jointly, which can miss a narrow funnel."
-        )
-        remedy = "Check the draws with `pma.compare`."
-        return groups, [*findings, Finding("non_normal", wrapped.latent, message, remedy)]
+        return _approximate(wrap(wrapped, latent=[]), request, advance)
     except NoMaximumError as error:
         # Coefficients that can fit every row make the joint density unbounded, but not its margin.
         snapshot = wrapped.snapshot
@@ -211,7 +205,9 @@ def _pooled_draws(
             values, own = textbook_draws(problem, posterior.normal, theta, names, rng)
         else:
             u, own = posterior.sample.latents, []
-            values = natural_draws(problem, theta, names, rng, request.corrected, advance, u)
+            values = natural_draws(
+                problem, theta, names, rng, request.corrected, advance, u, request.tolerance
+            )
         pieces.append(values)
         if count > 0.01 * request.draws:
             findings |= {finding.message: finding for finding in (*posterior.findings, *own)}
@@ -236,7 +232,7 @@ def _posterior_by_state(
         elif share > 0.002:
             found = approximate(state, rng, draws, advance, request.tolerance)
         else:
-            found = Approximation(normals[index], plain(normals[index], rng, draws), [])
+            found = Approximation(normals[index], roughly(state, normals[index], rng, draws), [])
         parts.append(
             (state.problem, on_natural_scale(state.problem, found) if request.textbook else found)
         )

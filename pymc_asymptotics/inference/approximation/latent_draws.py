@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from pymc_asymptotics.numerics.sampling.importance import balanced_subset
 from pymc_asymptotics.numerics.sampling.proposal import balanced_normal
 from pymc_asymptotics.objectives.marginal.conditional import Mode
 from pymc_asymptotics.objectives.marginal.laplace_error import settled_chains
@@ -33,11 +34,12 @@ def draw_latents(
     rng: np.random.Generator,
     corrected: bool,
     advance: Callable[[], None],
+    tolerance: float = 0.0,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of `theta`, each with its latents."""
+    """Pieces of `theta`, each with its latents. With a `tolerance` there may be a few too many."""
     rule = marginal.integrator
     if not (corrected and isinstance(rule, RadialQuadrature)):
-        yield from _around_one_mode(marginal, theta, rng, corrected, advance)
+        yield from _around_one_mode(marginal, theta, rng, corrected, advance, tolerance * corrected)
         return
     pieces: Iterable[tuple[np.ndarray, np.ndarray | float]] = [(theta, 0.0)]
     if rule.approximate.any():
@@ -54,6 +56,7 @@ def _around_one_mode(
     rng: np.random.Generator,
     corrected: bool,
     advance: Callable[[], None],
+    tolerance: float = 0.0,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces whose latents have a single mode.
 
@@ -65,12 +68,10 @@ def _around_one_mode(
         pieces = None
         if len(theta) * marginal.cost.value > CHEAP * max(len(theta) / 1000, 1):
             pieces = _from_one_solution(marginal, theta, corrected)
-        if pieces is None and len(theta) > 3 * _pilot_size(marginal):
-            pieces = _from_pilot(marginal, theta, corrected)
         if pieces is None:
-            pieces = (
-                (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
-            )
+            repeats = _repeats(marginal, len(theta), tolerance)
+            solved = _solved(marginal, balanced_subset(theta, repeats), corrected)
+            pieces = (piece for piece in solved for _ in range(repeats))
         non_gaussianity = distance_from_gaussian(marginal, theta, rng) if corrected else 0
     cheap = 10 * conditional.seconds * min(len(theta), 1000) < CHEAP
     step, extra = 0.8, extra_moves(non_gaussianity)
@@ -85,7 +86,7 @@ def _around_one_mode(
             z = (
                 rng.standard_normal(centre.shape)
                 if noise is None
-                else noise[done : done + len(own)]
+                else noise.take(done + np.arange(len(own)), 0, mode="wrap")
             )
             centre = centre + skew
             if non_gaussianity > (0.03 if cheap else BENT):
@@ -102,6 +103,23 @@ def _around_one_mode(
         done += len(own)
         advance()
         yield _replacing_lost(own, u, rng)
+
+
+def _repeats(marginal: Marginal, draws: int, tolerance: float) -> int:
+    """As in INLA, costly conditionals are mixed over fewer values of the parameters than draws."""
+    if not tolerance:
+        return 1
+    thousands = max(draws / 1000, 1)
+    fewest = 0.8 / tolerance**2 * np.sqrt(thousands)
+    return max(int(min(draws * marginal.cost.value / (CHEAP / 2 * thousands), draws / fewest)), 1)
+
+
+def _solved(marginal: Marginal, theta: np.ndarray, corrected: bool) -> Iterator[Piece]:
+    many = len(theta) > 3 * _pilot_size(marginal)
+    pieces = _from_pilot(marginal, theta, corrected) if many else None
+    return pieces or (
+        (m.theta, m, m.u, _skew(marginal, m, corrected)) for m in marginal.modes(theta)
+    )
 
 
 def _replacing_lost(

@@ -9,20 +9,23 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.corrected import corrected
-from pymc_asymptotics.fitting.integration import is_exact
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at, require_proper
+from pymc_asymptotics.fitting.regularity.relabelling import with_relabellings
 from pymc_asymptotics.fitting.regularity.rivals import several_modes
 from pymc_asymptotics.fitting.search import Solution, search
-from pymc_asymptotics.inference.approximation.jointly import can_sample_jointly, sample_jointly
+from pymc_asymptotics.inference.approximation.jointly import Joint
 from pymc_asymptotics.model.density import Density
 from pymc_asymptotics.model.transforms import Polar, polar_factors
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.optimize.classify import Optimum
+from pymc_asymptotics.numerics.optimize.starts import CONCAVE
 from pymc_asymptotics.numerics.posterior.correction import Correction
-from pymc_asymptotics.numerics.posterior.tails import tail_powers
+from pymc_asymptotics.numerics.posterior.tails import tail_parts, tail_powers
 from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
+from pymc_asymptotics.numerics.posterior.weighting import resampled
 from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt
 from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, matched
 from pymc_asymptotics.numerics.sampling.sample import TOLERANCE, Sample, plain
@@ -30,6 +33,8 @@ from pymc_asymptotics.objectives.marginal.marginal import LOOSE
 from pymc_asymptotics.objectives.periodic import OneTurn
 
 STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
+SURE = 0.12  # in sds: the error of a joint sample that leaves nothing else worth trying
+MOST_TAILS = 30  # that get a part of the proposal; with more, weights fail and chains take over
 INACCURATE = 0.25  # in sds: the error of a mean from which the answer comes with a warning
 MIRRORS = (
     "See `pma.diagnose`, which tells mirror images from real alternatives; an ordered transform or "
@@ -52,44 +57,53 @@ class Posterior:
     `objective` is free of the error of Laplace's method, and `normals` stand at its modes.
     """
 
-    def __init__(self, solution: Solution, rng: np.random.Generator) -> None:
-        self.correction, self.rng = corrected(solution, rng), rng
+    def __init__(
+        self, solution: Solution, rng: np.random.Generator, optional: bool = False
+    ) -> None:
+        self.correction, self.rng = corrected(solution, rng, optional), rng
         self.problem, self.optimum, checks = self.correction.solution
-        optima = [
-            each for each in checks.modes.by_mass(1e-3) if each.regular or each is self.optimum
-        ]
+        self.modes = with_relabellings(self.problem, checks.modes)
+        optima = [each for each in self.modes.by_mass(1e-3) if each.regular or each is self.optimum]
         self.normals = [normal_at(self.problem, each) for each in optima]
         self.objective: Objective = self.problem.objective.with_tolerance(LOOSE)
         if (angles := self.problem.density.circular).any():
             self.objective = OneTurn(self.objective, angles, self.optimum.x)
 
-    def sample(self, draws: int, advance: Callable[[], None], tolerance: float) -> Sample:
+    def sample(
+        self, draws: int, advance: Callable[[], None], tolerance: float, joint: Joint
+    ) -> Sample:
         """From the parameters' own posterior, unless that is too rough or too slow to sample."""
-        (_, inner_error, strain, level), problem, rng = self.correction, self.problem, self.rng
-        single, tried = len(self.normals) == 1, list[Sample]()
-        possible = single and not is_exact(problem) and not problem.density.circular.any()
-
-        def jointly(allowed: float = INACCURATE) -> Sample | None:
-            if possible and not tried and can_sample_jointly(marginal := problem.marginal):
-                tried.append(sample_jointly(marginal, self.normals[0], rng, draws, advance))
-            return tried[0] if tried and tried[0].error < allowed else None
-
-        if strain > STRAINED and (sample := jointly(0.12)):
+        (_, inner_error, strain, level), problem = self.correction, self.problem
+        if strain > STRAINED and (sample := joint.within(SURE if strain < np.inf else np.inf)):
             return sample
-        smooth = single and self.optimum.regular
+        scales, single = problem.space.logarithmic, len(self.normals) == 1
+        smooth = single and self.optimum.regular and not problem.density.potentials.constraints
+        doubtful = (problem.density.search_kinds(True) != CONCAVE) & ~scales
+        parts: list[Normal] | None = []
+        if smooth and (doubtful := np.flatnonzero(doubtful & ~problem.density.circular)).size:
+            parts = tail_parts(self.objective, self.normals[0], doubtful)
         sample = Correction(
-            self.objective, self.normals, rng, draws, advance, smooth, jointly, tolerance
+            self.objective,
+            [*self.normals, *(parts or [])[:MOST_TAILS]],
+            self.rng,
+            draws,
+            advance,
+            smooth and parts == [],
+            lambda: joint.within(INACCURATE),
+            scales,
+            tolerance,
         ).sample()
         if sample.latents is not None:
             return sample
-        if strain > STRAINED and tried:  # neither is sure, so their difference measures the doubt
-            gaps = (tried[0].draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
+        if strain > STRAINED and joint.tried:  # neither is sure, so their gap measures the doubt
+            gaps = (joint.tried.draws.mean(0) - sample.draws.mean(0)) / sample.draws.std(0)
             inner_error = max(inner_error, np.abs(gaps).max())
         elif strain > STRAINED:
             inner_error = self.correction.doubt
         error = float(np.hypot(sample.error, inner_error))
-        sample = replace(sample, error=error, log_evidence=sample.log_evidence + level)
-        return min([sample, *tried], key=lambda each: each.error)
+        if joint.tried and joint.tried.error < error:
+            return joint.tried
+        return replace(sample, error=error, log_evidence=sample.log_evidence + level)
 
     def weighted(self, count: int) -> tuple[WeightedDraws, Normal]:
         """A few importance draws around the highest mode, and a normal with their moments."""
@@ -126,17 +140,32 @@ def approximate(
         theta = problem.density.unconstrain(polar.problem.naturals(found.sample.draws))[0]
         sample = replace(found.sample, draws=theta)
         return Approximation(normal_at(problem, optimum), sample, found.findings)
-    findings, posterior = _without_mode(problem, optimum), Posterior(solution, rng)
+    findings, joint = (
+        _without_mode(problem, optimum),
+        Joint(solution, rng, draws, advance, tolerance),
+    )
+    normal = normal_at(problem, solution.modes.by_mass(0)[0])
+    if (
+        not findings
+        and joint.is_preferred()
+        and (whole := joint.within(max(SURE, 2.4 * tolerance)))
+    ):
+        return Approximation(normal, whole, [])
+    posterior = Posterior(solution, rng, joint.is_possible)
     # The correction may have removed the mode.
     findings = findings or _without_mode(posterior.problem, posterior.optimum)
-    sample = posterior.sample(draws, advance, tolerance)
-    remedy = f"The draws cover those, but there may be more, and means say little. {MIRRORS}"
-    findings += several_modes(problem, posterior.correction.solution.modes, remedy)
+    joint.solution = posterior.correction.solution
+    sample = posterior.sample(draws, advance, tolerance, joint)
+    remedy = (
+        "The draws and the evidence cover those, but there may be more, and means say little. "
+        f"{MIRRORS}"
+    )
+    findings += several_modes(problem, posterior.modes, remedy)
     if sample.error >= INACCURATE:
         findings.append(_inaccurate(problem, sample))
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(posterior.problem, posterior.normals[0])
-    return Approximation(normal_at(problem, solution.modes.by_mass(0)[0]), sample, findings)
+    return Approximation(normal, sample, findings)
 
 
 def _in_polar_coordinates(problem: Problem) -> Solution | None:
@@ -186,7 +215,13 @@ def _inaccurate(problem: Problem, sample: Sample) -> Finding:
 
 def _heavy_tails(problem: Problem, normal: Normal) -> list[Finding]:
     # On a log scale a slow fall along a line is a funnel's neck, whose mass is small.
-    everything = np.flatnonzero(~problem.space.logarithmic & ~problem.density.circular)[:200]
+    # A fixed normal prior bounds the tail.
+    density, free = problem.density, ~problem.space.logarithmic & ~problem.density.circular
+    for name, block in density.parameters.items():
+        free[block.span] &= problem.snapshot.family(name) != "Normal" or bool(
+            density.structure.parents[name]
+        )
+    everything = np.flatnonzero(free)[:200]
     if not len(everything):
         return []
     powers = tail_powers(problem.objective, normal, everything, problem.space.logarithmic).min(0)
@@ -214,3 +249,14 @@ def uncorrected(solution: Solution, rng: np.random.Generator, draws: int) -> App
             )
     normal = normal_at(problem, optimum)
     return Approximation(normal, plain(normal, rng, draws), require_maximum(problem, optimum))
+
+
+def roughly(solution: Solution, normal: Normal, rng: np.random.Generator, draws: int) -> Sample:
+    """For a discrete state of little mass: a few weights, whose noise cancels over the states."""
+    objective = solution.problem.objective.with_tolerance(LOOSE)
+    proposal = Proposal([normal], 3 + objective.size / 2)
+    count = afford(1e-3, objective.cost.value, 8, 200)
+    found = WeightedDraws.draw(objective.values, proposal, rng, count)
+    if not found.efficiency > 0.1:
+        return plain(normal, rng, draws)
+    return resampled(found.points, found.log_weights, np.nan, found.log_evidence, rng, draws)

@@ -1,18 +1,25 @@
 """The product A' D A for a constant design A, as a linear map of D's values, and its transpose."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from pymc_asymptotics.numerics.linalg.colouring import Probes
-from pymc_asymptotics.numerics.linalg.gram import ROWS_AT_ONCE, Gram
+from pymc_asymptotics.numerics.linalg.gram import (
+    LARGEST_TABLE,
+    ROWS_AT_ONCE,
+    TABLE_BATCH,
+    Gram,
+    pair_table,
+)
 from pymc_asymptotics.numerics.linalg.segments import entries
-from pymc_asymptotics.numerics.threads import side_by_side
+from pymc_asymptotics.numerics.threads import LARGE, side_by_side
 
 DENSE_SHARE = 1 / 8  # BLAS is about 64 times as fast for each pair of entries in a row
+MOST_PAIRS = 100_000  # of entries in a row, which take some 10 ms to list
 
 type Matrix = np.ndarray | sparse.csr_array
 
@@ -33,6 +40,16 @@ def triangular_factor(blocks: Sequence[Matrix]) -> np.ndarray:
     return np.triu(factor)
 
 
+def _pairs_of(
+    design: sparse.csr_array, middle: tuple[np.ndarray, np.ndarray]
+) -> tuple[Gram, sparse.csr_array]:
+    """The pattern of A' D A, and the map from D's values to its own."""
+    side = Probes(*entries(design), np.arange(design.nnz), np.zeros(design.shape[1], int))
+    gram = Gram(middle, side, np.zeros(0, int), design.shape[0])
+    shape = len(gram.rows), len(middle[0])
+    return gram, sparse.csr_array((gram.pairs(design.data[None]), (gram.slot, gram.entry)), shape)
+
+
 class CrossProducts:
     """The lower triangle of A' D A, as values at (`rows`, `columns`), for A = [`full`, `thin`].
 
@@ -45,6 +62,7 @@ class CrossProducts:
         self.full, self.thin, self.middle = full, thin, middle
         (height, count), width = full.shape, thin.shape[1]
         self._diagonal, self._corner = len(middle[0]) == height, np.tril_indices(count)
+        self._cells = self._corner[0] * count + self._corner[1]
         mixed, own = np.indices((width, count)).reshape(2, -1), self._thin_pattern()
         self.rows = np.concatenate([self._corner[0], count + mixed[0], count + own[0]])
         self.columns = np.concatenate([self._corner[1], mixed[1], count + own[1]])
@@ -52,19 +70,39 @@ class CrossProducts:
 
     @property
     def work(self) -> float:
-        """Estimated nanoseconds for one product."""
+        """Estimated nanoseconds for each product of a batch."""
+        if costs := self._table_costs:
+            return min(costs.values()) + 2 * len(self.rows)
         count = self.full.shape[1]
-        dense = len(self.middle[0]) * count * (1 + 0.03 * count) + self.thin.nnz * count
+        dense = len(self.middle[0]) * count * (1 + 0.05 * count) + self.thin.nnz * count
         return dense + self._pairs[1].nnz
+
+    @cached_property
+    def _table_costs(self) -> dict[str, float]:
+        """Of the forms in which the whole map is small enough to be written out."""
+        size, costs = len(self.middle[0]) * len(self.rows), {}
+        if len(self.middle[0]) <= MOST_PAIRS:
+            lengths = np.count_nonzero(self.full, axis=1) + np.diff(self.thin.indptr)
+            if (pairs := lengths[self.middle[0]] @ (lengths[self.middle[1]] + 1) / 2) <= MOST_PAIRS:
+                costs["sparse"] = float(pairs)
+        return costs | ({"dense": 0.08 * size} if size <= LARGEST_TABLE else {})
+
+    @cached_property
+    def _table(self) -> Matrix:
+        """The whole map, with a row for each of D's values."""
+        design = sparse.hstack([sparse.csr_array(self.full), self.thin], format="csr")
+        if min(self._table_costs, key=self._table_costs.__getitem__) == "dense":
+            return pair_table(design.toarray(), self.middle, self.rows, self.columns)
+        (gram, pairs), width = _pairs_of(design, self.middle), design.shape[1]
+        order = np.argsort(keys := self.rows * width + self.columns)
+        at = order[np.searchsorted(keys[order], gram.rows * width + gram.columns)]
+        slots, sources = entries(pairs)
+        return sparse.csr_array((pairs.data, (sources, at[slots])), (pairs.shape[1], len(keys)))
 
     @cached_property
     def _pairs(self) -> tuple[Gram, sparse.csr_array]:
         """The map from D to the thin columns' own products."""
-        thin = self.thin
-        side = Probes(*entries(thin), np.arange(thin.nnz), np.zeros(thin.shape[1], int))
-        gram = Gram(self.middle, side, np.zeros(0, int), thin.shape[0])
-        shape = len(gram.rows), len(self.middle[0])
-        return gram, sparse.csr_array((gram.pairs(thin.data[None]), (gram.slot, gram.entry)), shape)
+        return _pairs_of(self.thin, self.middle)
 
     def _thin_pattern(self) -> tuple[np.ndarray, np.ndarray]:
         return self._pairs[0].rows, self._pairs[0].columns
@@ -84,9 +122,9 @@ class CrossProducts:
                 return -(scaled.T @ scaled)  # BLAS halves the work for a matrix times itself
 
             pieces = side_by_side(piece, range(0, height, ROWS_AT_ONCE), full.size * count)
-            corner = sum(pieces, np.zeros((count, count)))
+            corner = reduce(np.add, pieces)
             if not self.thin.shape[1]:
-                return corner[self._corner]
+                return corner.take(self._cells)
             values = self.thin.data * np.repeat(d, np.diff(self.thin.indptr))
             weighted = sparse.csr_array(
                 (values, self.thin.indices, self.thin.indptr), self.thin.shape
@@ -99,10 +137,14 @@ class CrossProducts:
 
     def __call__(self, d: np.ndarray) -> np.ndarray:
         """For a batch along one first axis."""
+        if len(d) >= TABLE_BATCH and self._table_costs:
+            return np.ascontiguousarray(d @ self._table)
         return np.array([np.append(self._with_full(x), self._pairs[1] @ x) for x in d])
 
     def pull(self, weights: np.ndarray) -> np.ndarray:
         """The derivative in D of the weighted sum of the values."""
+        if len(weights) >= TABLE_BATCH and self._table_costs:
+            return np.ascontiguousarray(weights @ self._table.T)
         return np.array([self._pull(x) for x in weights])
 
     def _pull(self, weights: np.ndarray) -> np.ndarray:
@@ -111,12 +153,15 @@ class CrossProducts:
         if not count:
             return result
         corner = np.zeros((count, count))
-        corner[self._corner] = lower
+        corner.ravel()[self._cells] = lower
 
         def piece(start: int) -> np.ndarray:
             part = slice(start, start + ROWS_AT_ONCE)
             left, right = (part if self._diagonal else index[part] for index in self.middle)
-            through = full[left] @ corner
+            if full.size * count > LARGE:  # threads share this, and only NumPy lets go of the lock
+                through = full[left] @ corner
+            else:
+                through = blas.dtrmm(1.0, corner.T, full[left].T).T
             if len(mixed):
                 through += self.thin[left] @ mixed.reshape(-1, count)
             return np.vecdot(through, full[right])

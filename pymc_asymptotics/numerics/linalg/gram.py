@@ -10,6 +10,15 @@ from pymc_asymptotics.numerics.threads import side_by_side, threads_for
 
 ROWS_AT_ONCE = 2048
 FEW_HUBS = 8
+LARGEST_TABLE = 2**20  # elements; a larger one is read from memory more slowly than it is remade
+TABLE_BATCH = 4  # points, from which one product with a table beats a product for each
+
+
+def pair_table(
+    design: np.ndarray, middle: tuple[np.ndarray, np.ndarray], rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The matrix that takes D's values at `middle` to those of A' D A at (`rows`, `columns`)."""
+    return design[middle[0]].take(rows, 1) * design[middle[1]].take(columns, 1)
 
 
 class Gram:
@@ -45,6 +54,34 @@ class Gram:
         self._by_slot = Summer(self.slot, len(keys))
         self._by_thin = Summer(self.thin_of, len(self.thin))
         self._by_left = Summer(left, height)
+        self._crowded = not self.diagonal and height**2 < 16 * len(left)  # D is as good as dense
+        self._constant: np.ndarray | None = None
+
+    def tabulate(self, j: np.ndarray) -> bool:
+        """Note that J is always `j`, and say if batches will then use a table of its pairs."""
+        if len(self.full) and len(self.middle[0]) * len(self.rows) <= LARGEST_TABLE:
+            self._constant = j
+        return self._constant is not None
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        j, side = np.reshape(self._constant, (-1, self.height)), self.side  # type: ignore[arg-type]
+        design = np.zeros((self.height, self.width))
+        design[:, self.full] = j[: len(self.full)].T
+        design[side.rows, side.columns] = j.take(side.source)
+        return pair_table(design, self.middle, self.rows, self.columns)
+
+    @property
+    def work(self) -> float:
+        """Estimated nanoseconds for each product of a batch."""
+        count, entries = len(self.full), len(self.middle[0])
+        if self._constant is not None:
+            return 0.08 * entries * len(self.rows)
+        if self._crowded:
+            weighing = self.height**2 * (1 + 0.1 * count) * bool(count)
+        else:
+            weighing = 3 * count * (entries + len(self.side.rows))
+        return 5 * len(self.entry) + weighing + 0.05 * self.height * count**2
 
     @cached_property
     def _arrow(self) -> tuple[np.ndarray, ...] | None:
@@ -83,6 +120,10 @@ class Gram:
     def _middle_times(self, d: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self.diagonal:
             return d[..., None, :] * columns
+        if self._crowded:
+            matrix = np.zeros((*d.shape[:-1], self.height, self.height))
+            matrix[..., *self.middle] = d
+            return columns @ matrix.mT
         return self._by_left(d[..., None, :] * columns.take(self.middle[1], -1))
 
     def pairs(self, j: np.ndarray) -> np.ndarray:
@@ -91,6 +132,8 @@ class Gram:
         return flat.take(self.first, -1) * flat.take(self.second, -1)
 
     def __call__(self, d: np.ndarray, j: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        if j is self._constant and len(d) >= TABLE_BATCH:
+            return d @ self._table
         thin = self._by_slot(d.take(self.entry, -1) * pairs)
         if not len(self.full):
             return thin
@@ -115,9 +158,13 @@ class Gram:
 
     def pull_middle(self, inverse: np.ndarray, j: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """The derivative in D of trace(S J' D J), for a symmetric S given like the product."""
+        if j is self._constant and len(inverse) >= TABLE_BATCH:
+            return (inverse * np.where(self.rows == self.columns, 1.0, 2.0)) @ self._table.T
         thin, through = self._spread(inverse, j)
         result = self._adjoint_summers[0](thin * pairs)
-        if through is not None:
+        if through is not None and self._crowded:
+            result = result + (through.mT @ j[..., : len(self.full), :])[..., *self.middle]
+        elif through is not None:
             left, right = (slice(None),) * 2 if self.diagonal else self.middle
             full = j[..., : len(self.full), :]
             result = result + (through[..., left] * full[..., right]).sum(-2)

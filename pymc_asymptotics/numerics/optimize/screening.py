@@ -107,7 +107,8 @@ def rough_ascents(
         seeds = seeds[~returning(seeds / 2, np.inf * seeds)]
         afforded = count if search.starts else afford(seconds, each, FEWEST_ASCENTS, count)
         # A start from which the way home is not all uphill probably belongs to another maximum.
-        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], rest := seeds[afforded:]))
+        rest = seeds[afforded:][: afford(2 * seconds, 6 * cost.value, FEWEST_ASCENTS // 2, count)]
+        path = whitened.values(np.multiply.outer([1, 0.65, 0.3], rest))
         dips = (np.diff(path, axis=0) < 0).any(0)
         z = np.vstack(
             [z, seeds[:afforded], rest[dips][np.argsort(-path[0, dips])][: afforded // 2]]

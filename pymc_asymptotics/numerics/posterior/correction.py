@@ -4,20 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.posterior import emulator
 from pymc_asymptotics.numerics.posterior.skewness import shifted
 from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
-from pymc_asymptotics.numerics.posterior.weighting import SLOW, resampled, weigh
-from pymc_asymptotics.numerics.sampling.importance import (
-    adapt,
-    effective_size,
-    resample,
-    smooth_tail,
-)
+from pymc_asymptotics.numerics.posterior.weighting import weigh
+from pymc_asymptotics.numerics.sampling.importance import smooth_tail
+from pymc_asymptotics.numerics.sampling.population import chain_seconds
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 from pymc_asymptotics.numerics.sampling.sample import TOLERANCE, Sample, plain
 from pymc_asymptotics.numerics.sampling.smc import temper
@@ -30,7 +25,7 @@ class Correction:
     """Each attempt gives a sample or None, and may leave better `modes` for the next.
 
     `smooth` says that there is one mode, a regular one. `otherwise` is another way to a sample,
-    tried where weights would be slow or have failed.
+    tried where weights have failed. `scales` marks the coordinates on a log or logit scale.
     """
 
     objective: Objective
@@ -40,13 +35,14 @@ class Correction:
     advance: Callable[[], None]
     smooth: bool
     otherwise: Callable[[], Sample | None]
+    scales: np.ndarray
     tolerance: float = TOLERANCE
 
     def __post_init__(self) -> None:
         # More draws are also more accurate, though their cost should not grow faster than they do.
         thousands, each = max(self.draws / 1000, 1), self.objective.cost.value
         self.size, self.tolerance = self.objective.size, self.tolerance / thousands**0.25
-        least = max(2 / self.tolerance**2, 0.7 * self.draws)
+        least = max(1.6 / self.tolerance**2, 0.4 * self.draws)
         self.wanted = afford(CHEAP * thousands, each, least, max(2500 * thousands, least))
         # What importance sampling would take for each thousand draws.
         self.seconds = 5000 * each
@@ -57,7 +53,7 @@ class Correction:
         for attempt in local if self.smooth else ():
             if sample := attempt():
                 return sample
-        return (self.seconds > SLOW and self.otherwise()) or self._weighted()
+        return self._weighted()
 
     def _values(self, x: np.ndarray) -> np.ndarray:
         self.advance()
@@ -86,42 +82,42 @@ class Correction:
         return shifted(self.objective, normal, self.rng, self.draws, self.tolerance, recentred=True)
 
     def _emulated(self) -> Sample | None:
-        """Draws from an emulator; if that is only rough, they are weighed against the target."""
-        size, rng, draws, wanted = self.size, self.rng, self.draws, self.wanted
+        size, rng, scales = self.size, self.rng, self.scales
         if size > emulator.MAX_SIZE or self.objective.cost.value <= 4e-5 * (1 + size / 4):
             return None
         limit, most = 1.5 * self.tolerance, (100 + 40 * size) * (TOLERANCE / self.tolerance) ** 2
-        if not (
-            found := emulator.emulate(self._values, self.modes[0], rng, limit, int(min(most, 1500)))
-        ):
+        most = int(min(most, emulator.MAX_POINTS))
+        if not (found := emulator.emulate(self._values, self.modes[0], rng, limit, most, scales)):
             return None
         spline, error = found
         # The points that measured the error have since joined the emulator, and about halved it.
-        if error < 2 * limit and (
-            sample := weigh(spline, [spline.normal], rng, draws, wanted, 1e-5, False)[0]
-        ):
+        if error > 2 * limit:
+            return None
+        wanted = max(self.wanted, 2 * self.draws)
+        if sample := weigh(spline, [spline.normal], rng, self.draws, wanted, 5e-5, scales)[0]:
             error, method = np.hypot(sample.error, error / 2), "importance sampling of an emulator"
             return replace(sample, method=method, error=error, pareto_k=np.nan)
-        self.modes = [spline.normal]
-        many = adapt(spline, [spline.normal], rng, 2000).extended(spline, rng, int(5 * wanted))
-        # Each point is kept with a chance that follows its weight, and makes up for that if it is.
-        chances = np.minimum(0.7 * wanted * softmax(many.log_weights) + 0.02, 1)
-        kept = np.unique(resample(rng, np.log(chances), int(chances.sum())))
-        points = many.points[kept]
-        ratios = self._values(points) - many.proposal.values(points) - np.log(chances[kept])
-        if effective_size(ratios) < 0.25 * wanted or softmax(ratios).max() > 0.02:
-            return None
-        evidence = float(logsumexp(ratios) - np.log(len(many.points)))
-        return resampled(points, *smooth_tail(ratios), evidence, rng, draws)
+        return None
 
     def _weighted(self) -> Sample:
-        """Importance sampling and, where its weights fail, sequential Monte Carlo from there."""
-        rng, draws, cost = self.rng, self.draws, self.objective.cost
-        sample, tried = weigh(self._values, self.modes, rng, draws, self.wanted, cost.value)
+        """Importance sampling and, where its weights fail, Hamiltonian chains from there."""
+        rng, draws, objective = self.rng, self.draws, self.objective
+        rival = chain_seconds(objective) if len(self.modes) == 1 else np.inf
+        sample, tried = weigh(
+            self._values,
+            self.modes,
+            rng,
+            draws,
+            self.wanted,
+            objective.cost.value,
+            self.scales,
+            rival,
+        )
         if sample:
             return sample
+        start = tried.refitted() if tried.efficiency else tried.proposal
         sample = self.otherwise() or temper(
-            self.objective, tried.proposal, rng, draws, self.advance
+            objective, start, rng, draws, self.advance, self.tolerance
         )
         return replace(
             sample, pareto_k=smooth_tail(tried.log_weights)[1] if tried.efficiency else np.inf

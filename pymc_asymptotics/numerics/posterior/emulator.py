@@ -11,20 +11,22 @@ from pymc_asymptotics.numerics.objective import Batched
 from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, moments, resample
 from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal
 
-MAX_SIZE = 20
+MAX_SIZE, MAX_POINTS = 20, 1500
 TEMPERED = 0.3  # the power of the density that new points leave out, so as to reach its tails
-ROUGH = 0.7  # an error in log-density at which a few points no longer show what it does
+HOPELESS = 0.5  # an error in sds that the second half of the points will not remove
+ROUGH = 0.4  # an error in log-density at which a few points no longer show what it does
 
 
 class Emulator:
-    """A polyharmonic spline through the log-density, in whitened coordinates.
+    """A polyharmonic spline through the log-density, in the whitened coordinates of `frame`.
 
     Long drops are compressed first, or a few points far down a steep tail would set its shape.
     """
 
-    def __init__(self, normal: Normal, x: np.ndarray, values: np.ndarray) -> None:
-        self.normal, self.z = normal, normal.whiten(x)
-        size = x.shape[1]
+    def __init__(self, frame: Proposal, x: np.ndarray, values: np.ndarray) -> None:
+        self.frame, self.normal, size = frame, frame.parts[0], x.shape[1]
+        y, jacobian = frame.warped(x)
+        self.z, values = self.normal.whiten(y), values - jacobian
         degree = 3 if 2 * math.comb(size + 3, 3) <= len(x) else 2
         self.powers = np.array([*itertools.combinations_with_replacement(range(size + 1), degree)])
         self.reach = np.linalg.norm(self.z, axis=1).max()
@@ -45,8 +47,9 @@ class Emulator:
         return squares * squares * np.sqrt(squares), monomials
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        z = self.normal.whiten(x)
-        return np.concatenate([self._at(piece) for piece in np.array_split(z, len(z) // 100 + 1)])
+        y, jacobian = self.frame.warped(x)
+        pieces = np.array_split(self.normal.whiten(y), len(y) // 100 + 1)
+        return np.concatenate([self._at(piece) for piece in pieces]) + jacobian
 
     def _at(self, z: np.ndarray) -> np.ndarray:
         """Outside its points' hull a spline runs wild, so there the fall goes on along the ray."""
@@ -58,7 +61,12 @@ class Emulator:
 
 
 def emulate(
-    target: Batched, normal: Normal, rng: np.random.Generator, tolerance: float, most: int
+    target: Batched,
+    normal: Normal,
+    rng: np.random.Generator,
+    tolerance: float,
+    most: int,
+    scales: np.ndarray | None = None,
 ) -> tuple[Emulator, float] | None:
     """An emulator and its error in sds, after reaching `tolerance` or `most` evaluations.
 
@@ -72,25 +80,26 @@ def emulate(
     values = target(x)
     if not np.isfinite(values).all():
         return None
-    emulator, error, spent = Emulator(normal, x, values), np.inf, len(x)
     proposal = Proposal([normal], 5 + size / 2)
+    emulator, error, spent = Emulator(proposal, x, values), np.inf, len(x)
     while error >= tolerance and spent < most:
+        if error > HOPELESS and spent > most / 2:
+            break
         weighted = WeightedDraws.draw(emulator, proposal, rng, 1000)
         for _ in range(2):
             if 0 < weighted.efficiency < 0.25:
-                weighted = WeightedDraws.draw(emulator, weighted.refitted(), rng, 1000)
-        heights = weighted.log_weights + weighted.proposal.values(weighted.points)
+                weighted = WeightedDraws.draw(emulator, weighted.refitted(scales), rng, 1000)
+        heights = weighted.heights
         chosen = resample(rng, weighted.log_weights - TEMPERED * heights, max(30, len(x) // 2))
         chosen = np.union1d(chosen, np.argsort(-weighted.log_weights)[:4])
         new, spent = target(weighted.points[chosen]), spent + len(chosen)
         known = np.isfinite(new)
-        if not known.any() or not known[heights[chosen] > emulator.top - size - 4].all():
+        if not known.any() or not known[heights[chosen] > values.max() - size - 4].all():
             return None
-        chosen, new, proposal = chosen[known], new[known], weighted.refitted()
+        chosen, new, proposal = chosen[known], new[known], weighted.refitted(scales)
         error = _moved(weighted, chosen, heights[chosen], new)
         x, values = np.vstack([x, weighted.points[chosen]]), np.concatenate([values, new])
-        normal = proposal.parts[0] if weighted.efficiency > 0.1 else normal
-        emulator = Emulator(normal, x, values)
+        emulator = Emulator(proposal if weighted.efficiency > 0.1 else emulator.frame, x, values)
     return emulator, error
 
 

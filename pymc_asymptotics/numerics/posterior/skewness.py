@@ -9,6 +9,8 @@ from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.sampling.proposal import Normal, balanced_normal
 from pymc_asymptotics.numerics.sampling.sample import Sample
 
+FEW = 8
+
 
 def shifted(
     objective: Objective,
@@ -57,7 +59,8 @@ def shifted(
             # Many slight skews add up to a long shift, over which the curvature must hardly change.
             moved = replace(normal, mean=normal.place(np.mean(even, 0)))
             return shifted(objective, moved, rng, draws, tolerance, recentred=True)
-        if spread.max() > 6 * tolerance:
+        # In few dimensions an emulator takes fewer points than so much noise would.
+        if spread.max() > (6 if size > FEW else 2.5) * tolerance:
             return None
         noise = 2 * spread.max() / np.sqrt(len(z))
         enough = noise < tolerance and len(z) >= min(size, 12)
@@ -87,8 +90,12 @@ def shifted(
         stretch = np.ones(size)
     points = normal.place(shift) + matmul(points, normal.root.T) * stretch
     top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
+    # Half the variance of r. A part of degree k has the mean square of its gradient over k, and the
+    # even part lies between degrees 2 and 4 until the normal has been fitted.
     cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
-    return Sample(points, "skewness", normal.log_mass + np.mean(ratios) - top + cubic, error, draws)
+    quartic = np.square(odd).sum(1).mean() / (8 if recentred else 5)
+    evidence = normal.log_mass + np.mean(ratios) - top + cubic + quartic
+    return Sample(points, "skewness", evidence, error, draws)
 
 
 def _bends_far_out(

@@ -1,9 +1,13 @@
 """How fast a density falls far from its mode."""
 
 import numpy as np
+from scipy.special import softmax
 
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.sampling.proposal import Normal
+
+FAR, SHALLOW = 6.0, 9.0  # sds out, where a normal falls by 18; and a fall that suggests a long tail
+NOTICEABLE = 0.3  # the variance that lies beyond 3.5 sds, over the normal's whole
 
 
 def tail_powers(
@@ -32,3 +36,28 @@ def tail_powers(
     # A plateau far below the mode is rounding error in an underflowed density.
     believable = values[:, :, 0] > objective.values(normal.mean) - 60
     return np.where(believable & np.isfinite(powers), powers, np.inf).min(0)
+
+
+def tail_parts(
+    objective: Objective, normal: Normal, coordinates: np.ndarray
+) -> list[Normal] | None:
+    """For each coordinate with a long tail, a normal stretched along it; None if one meets a wall.
+
+    Random directions in more than a few dimensions seldom reach one coordinate's tail.
+    """
+    ways = normal.root[coordinates] @ normal.root.T / normal.sd[coordinates, None]
+    top = objective.values(normal.mean)
+    drops = top - objective.values(normal.mean + np.multiply.outer([-FAR, FAR], ways))
+    if not len(ways := ways[drops.min(0) < SHALLOW]):
+        return None if np.isinf(drops).any() else []
+    steps = np.linspace(-5, 5, 33)
+    distances = np.sinh(steps)
+    values = objective.values(normal.mean + np.multiply.outer(distances, ways))
+    masses = softmax(values + np.log(np.cosh(steps))[:, None], 0)
+    masses *= (np.abs(distances) > 3.5)[:, None]
+    parts = []
+    for way, mass, squares in zip(ways, masses.sum(0), distances**2 @ masses, strict=True):
+        if squares > NOTICEABLE:
+            stretch = np.outer(way, normal.inverse @ way) * (np.sqrt(squares / mass) - 1)
+            parts.append(Normal(normal.mean, normal.root + stretch, normal.log_mass + np.log(mass)))
+    return parts

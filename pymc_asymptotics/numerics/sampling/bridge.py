@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Differentiable
 from pymc_asymptotics.numerics.sampling.hmc import Chains
 from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal, matched, rescaled
 
-POINTS = 4000
+SECONDS = 0.02  # estimated, for the points on each side of a bridge
 OVERLAP = 10  # points that two samples must share for one bridge to span them
 MOST_SPANS = 60
 
@@ -54,7 +55,8 @@ def log_evidence(
     def log_ratios(x: np.ndarray) -> np.ndarray:
         return objective.values(x) - proposal.values(x)
 
-    upper = log_ratios(rng.permutation(np.vstack(list(held)))[:POINTS])
+    points = afford(SECONDS, objective.cost.value, 400, 4000)
+    upper = log_ratios(rng.permutation(np.vstack(list(held)))[:points])
     drawn, beta, total = log_ratios(proposal.draw(rng, len(upper))), 1.0, 0.0
     for _ in range(MOST_SPANS):
         level, overlap = _span(beta * drawn, beta * upper)
@@ -63,7 +65,7 @@ def log_evidence(
         fall = min(1.2 / upper.std(), beta / 2)
         beta -= fall
         sampler, visited = tempered_chains(objective, proposal, beta, frame, x, step), []
-        for _ in range(5):
+        for _ in range(2 + max(100 // len(x), 3)):
             sampler.move(rng)
             visited.append(x := frame.place(sampler.z))
         lower, step = log_ratios(np.vstack(visited[2:])), sampler.step

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
 
+from pymc_asymptotics.numerics.sampling.warp import Warp
 from pymc_asymptotics.numerics.threads import threads_for
 
 
@@ -56,10 +57,11 @@ class Normal:
 
 @dataclass(frozen=True)
 class Proposal:
-    """A mixture of Student-t distributions, one around each normal."""
+    """A mixture of Student-t distributions, one around each normal, in a `warp`'s coordinates."""
 
     parts: Sequence[Normal]
     df: float
+    warp: Warp | None = None
 
     @property
     def shares(self) -> np.ndarray:
@@ -69,20 +71,26 @@ class Proposal:
         z = balanced_normal(rng, count, len(self.parts[0].mean))
         z *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
         pieces = np.split(z, np.round(np.cumsum(self.shares)[:-1] * count).astype(int))
-        return np.vstack([part.place(own) for part, own in zip(self.parts, pieces, strict=True)])
+        y = np.vstack([part.place(own) for part, own in zip(self.parts, pieces, strict=True)])
+        return self.warp.backward(y) if self.warp else y
+
+    def warped(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """In the coordinates of the parts, with the log of the Jacobian."""
+        return self.warp.forward(x) if self.warp else (x, 0.0)
 
     def log_parts(self, x: np.ndarray) -> np.ndarray:
-        df, size = self.df, x.shape[-1]
+        df, size, (x, jacobian) = self.df, x.shape[-1], self.warped(x)
         constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
         squares = np.array([np.square(part.whiten(x)).sum(-1) for part in self.parts])
         weights = np.log(self.shares) - [part.log_determinant for part in self.parts]
-        return constant + weights[:, None] - (df + size) / 2 * np.log1p(squares / df)
+        return constant + jacobian + weights[:, None] - (df + size) / 2 * np.log1p(squares / df)
 
     def values(self, x: np.ndarray) -> np.ndarray:
         parts = self.log_parts(x)
         return parts[0] if len(parts) == 1 else logsumexp(parts, 0)
 
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only where there is no warp."""
         gradients = np.zeros(x.shape)
         for part, share in zip(self.parts, softmax(self.log_parts(x), 0), strict=True):
             z = part.whiten(x)

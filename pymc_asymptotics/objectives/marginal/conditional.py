@@ -13,6 +13,7 @@ from pymc_asymptotics.graph.derivatives import directional, gradient, inner
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.sparsity.curvature import Curvature, TooDenseError
 from pymc_asymptotics.graph.sparsity.design_curvature import DesignCurvature, is_tall
+from pymc_asymptotics.graph.sparsity.hoisting import row_by_row
 from pymc_asymptotics.graph.sparsity.pattern import dependencies
 from pymc_asymptotics.graph.squares import with_squares_compressed
 from pymc_asymptotics.model.density import Terms, total
@@ -21,7 +22,10 @@ from pymc_asymptotics.objectives.marginal.blocks import Blocks
 
 BACKTRACKING = (*[0.3] * 3, *[0.03] * 8, 0.0)
 COASTING = 0.02  # an old factor steers while each step leaves less than this of the decrement
+ROUGH = 1e-7  # a tolerance from which a solution is for weights and draws, not for derivatives
+NEAR = 1e3  # a decrement up to which one step solves a quadratic without losing digits
 LOST = 15  # steps without a concave point, after which a rough solution is given up
+ITERATIONS = 100
 FEW_PROBES = 3  # with no more entries in a row, the Hessian is probed without cutting
 
 type Data = Sequence[np.ndarray]
@@ -105,14 +109,19 @@ def _backtracked(
 ) -> list[np.ndarray]:
     """The results at `u + length * step`, with `length` cut in place where that would descend."""
     trial = evaluate(u + length[:, None] * step)
-    for attempt, cut in enumerate(BACKTRACKING):
-        if not (worse := (length > 0) & ~(trial[0] > value - 1e-9 - 1e-12 * np.abs(value))).any():
-            break
+    floor = value - 1e-9 - 1e-12 * np.abs(value)
+    if not (rows := (length > 0) & ~(trial[0] > floor)).any():
+        return trial
+    trial, worse = [np.array(x) for x in trial], rows.copy()
+    for cut in BACKTRACKING:
         length[worse] *= cut
-        trial = trial if attempt else [np.array(x) for x in trial]
-        again = evaluate(u[worse] + length[worse, None] * step[worse], worse)
-        for whole, part in zip(trial, again, strict=True):
-            whole[worse] = part
+        heights = evaluate(u[worse] + length[worse, None] * step[worse], worse, probed=False)[0]
+        worse[worse] = (length[worse] > 0) & ~(heights > floor[worse])
+        if not worse.any():
+            break
+    again = evaluate(u[rows] + length[rows, None] * step[rows], rows)
+    for whole, part in zip(trial, again, strict=True):
+        whole[rows] = part
     return trial
 
 
@@ -123,18 +132,21 @@ def _coasted(
     results: list[np.ndarray],
     previous: np.ndarray,
     tolerance: float,
+    rate: float,
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """More steps with an old factor, for the points whose decrement keeps falling fast."""
+    """More steps with an old factor, for the points whose decrement keeps falling at `rate`."""
     while True:
         step = guide.solve(results[1])
         decrement = np.vecdot(step, results[1])
-        if not (going := (decrement > tolerance / 2) & (decrement < COASTING * previous)).any():
+        if not (going := (decrement > tolerance / 2) & (decrement < rate * previous)).any():
             return u, results
-        moved = np.where(going[:, None], u + step, u)
-        trial = evaluate(moved)
-        if not np.all(trial[0] >= results[0] - 1e-9 - 1e-12 * np.abs(results[0])):
-            return u, results
-        u, results, previous = moved, trial, decrement * going
+        trial = evaluate(np.where(going[:, None], u + step, u))
+        if (worse := ~(trial[0] >= results[0] - 1e-9 - 1e-12 * np.abs(results[0]))).any():
+            trial, going = [np.array(x) for x in trial], going & ~worse
+            for new, old in zip(trial, results, strict=True):
+                new[worse] = old[worse]
+        u, results = np.where(going[:, None], u + step, u), trial
+        previous = np.where(going, decrement, 0)
 
 
 class Conditional:
@@ -160,23 +172,44 @@ class Conditional:
             self._fixed_side = self._side(
                 [np.asarray(x)[None, None] for x in context.examples.values()]
             )
-        full = len(self.gram.full)
-        products = 3 * len(self.gram.entry) + self.gram.height * full * (3 + 0.05 * full)
-        algebra = (products + curvature.work + 3 * self.plan.work + 20 * self.size) * 1e-9
-        self.seconds = self.inner.seconds * (1 + len(self.vectors)) / 2 + algebra
+        self._estimate_costs()
+
+    def _estimate_costs(self) -> None:
+        """`seconds` is for one of `rounds`, with its share of the work on the parameters alone."""
+        curvature, gram, plan, inner = self.curvature, self.gram, self.plan, self.inner
+        given = len(self.context.examples) - 1
+        each, probed = inner.seconds_after(given), inner.seconds_after(given + 1)
+        once, tabulated = inner.seconds - each, False
         if self._fixed_side is None:
-            jacobian = curvature.jacobian
-            self.seconds += jacobian.program.seconds * jacobian.probes.count / 3
-        step = self.inner.seconds * len(self.vectors) + self.inner.overhead + 1e-9 * self.plan.slots
-        self._coasts = not self.gaussian and 3e-9 * self.plan.work > 2 * step
-        self.overhead = self.inner.overhead + 2e-5 * (self.plan.calls + 5)
+            program, count = curvature.jacobian.program, curvature.jacobian.probes.count
+            along = program.seconds_after(given + 1)
+            once += program.seconds - along + along * count / 3 + 4e-9 * len(gram.entry)
+        elif curvature.cutting:
+            tabulated = gram.tabulate(self._fixed_side[0])
+        self._stepping = each + probed * (len(self.vectors) - 1) + 1e-9 * plan.slots
+        self._factoring = 3e-9 * plan.work + 2e-8 * self.size
+        self._renewing = self._factoring + 1e-9 * (gram.work + curvature.work)
+        self.seconds = self._stepping + self._renewing + once / self.rounds
+        self.overhead = inner.overhead + 2e-5 * (plan.calls + 5)
         widest = max(
             len(self.vectors) * curvature.size,
-            self.plan.slots,
-            len(self.gram.entry),
-            full * self.gram.height,
+            plan.slots,
+            len(gram.entry),
+            0 if tabulated else len(gram.full) * gram.height,
         )
-        self.chunk = max(min(2**18 // widest, 2 * self.inner.chunk), 1)
+        self.chunk = max(min(2**18 // widest, 2 * inner.chunk), 1)
+
+    @property
+    def rounds(self) -> float:
+        """The evaluations and factors that a solution from a warm start usually takes."""
+        return 1.5 if self.gaussian else 4
+
+    def _coasting_rate(self, count: int) -> float:
+        """The fall in the decrement at which steps with an old factor pay, for `count` points."""
+        share = (self._stepping + self.inner.overhead / count) / self._renewing
+        if self.gaussian or share > 0.5:
+            return 0.0
+        return min(COASTING ** (2 * share), 0.5)  # a new factor gains about COASTING ** 2
 
     def prepare(self) -> None:
         """Build what the gradient needs, so that a missing derivative is known at once."""
@@ -201,7 +234,14 @@ class Conditional:
                 return whole
         except TooDenseError:
             pass
-        return DesignCurvature(self.context, self.logp, self.u)
+        written = DesignCurvature(self.context, self.logp, self.u)
+        if (
+            written.longest_row > 2 * FEW_PROBES
+            and (logp := row_by_row(self.logp, self.u)) is not self.logp
+        ):
+            by_row = DesignCurvature(self.context, logp, self.u)
+            return by_row if by_row.longest_row <= 2 * FEW_PROBES else written
+        return written
 
     def _has_seams(self) -> bool:
         """Is the density pieced together from quadratics, as `abs(u)` or a bound on u makes it?"""
@@ -242,46 +282,64 @@ class Conditional:
         probing = [x[:, None] for x in (*data, theta)]
         run = self.inner.given(*probing)
 
-        def evaluate(u: np.ndarray, rows: np.ndarray | None = None) -> list[np.ndarray]:
+        def evaluate(
+            u: np.ndarray, rows: np.ndarray | None = None, probed: bool = True
+        ) -> list[np.ndarray]:
             own = run if rows is None else self.inner.given(*_only(probing, rows))
-            value, slope, products = own(u[:, None], self.vectors)
+            value, slope, products = own(u[:, None], self.vectors if probed else self.vectors[:1])
             usable = np.isfinite(value[:, 0] + slope[:, 0].sum(-1))
             return [np.where(usable, value[:, 0], -np.inf), slope[:, 0], products]
 
         u = np.array(np.broadcast_to(starts[0], (len(theta), self.size)))
         value, slope, products = evaluate(u)
-        side, pairs = self._side([*probing, u[:, None]])
+        side, pairs = sides = self._side([*probing, u[:, None]])
         live, previous = np.isfinite(value), np.full(len(u), np.inf)
-        length, gain = np.ones(len(u)), np.zeros(len(u))
-        concave = live
-        for iteration in range(100):
+        length: np.ndarray = np.ones(len(u))
+        gain: np.ndarray = np.zeros(len(u))
+        concave, finished = live, list[list[np.ndarray]]()
+        rows: np.ndarray = np.arange(len(u))
+        rough = tolerance >= ROUGH
+        # Where weighing a design is most of the work, a batch shares that for its first steps.
+        steering = rough and not self.gaussian and len(u) >= 8
+        steering &= 1e-9 * self.curvature.work > max(self._renewing / 3, 4 * self._stepping)
+        for iteration in range(ITERATIONS):
             if not (iteration and self.gaussian and concave.all()):
-                middle = self.curvature.entries(products)
+                entries = self.curvature.typical_entries if steering else self.curvature.entries
+                middle = entries(products)
                 curvature = self._assembled(probing, u, -self.gram(middle, side, pairs))
                 factor = self.plan.factor(curvature)
                 concave = np.isfinite(factor.diagonal.sum(-1))
             guide = factor if concave[live].all() else self._damped(curvature, live & ~concave)
             step = guide.solve(slope)
             decrement = np.vecdot(step, slope)
-            if len(starts) > 1 and not np.all(
-                decrement < (1e8 if self.gaussian else 10 + self.size)
-            ):
-                best, starts = self._best_of(data, theta, starts), starts[:1]
-                if not np.array_equal(best, u):
-                    u, (value, slope, products) = best, evaluate(best)
-                    live = np.isfinite(value)
-                    continue
+            if rough and self.gaussian and np.all(concave & live & (decrement < NEAR)):
+                u, value, slope = u + step, value + decrement / 2, np.zeros(u.shape)
+                decrement = np.zeros(len(u))
+                break
             live &= (decrement > tolerance) & ((decrement > 1e-6) | (decrement < 0.1 * previous))
             live &= concave | (iteration < LOST) | (tolerance < 1e-9)
-            if not live.any():
+            if not iteration and len(starts) > 1:
+                far = ~(decrement < (1e8 if self.gaussian else 10 + self.size))
+                if far.any():
+                    own = [np.broadcast_to(start, u.shape)[far] for start in starts]
+                    best, u[far] = self._best_of(_only(data, far), theta[far], own)
+                    moved = np.flatnonzero(far)[best > 0]  # their turn is spent on getting there
+                    step[moved], value[moved], live[moved] = 0, -np.inf, True
+                    decrement[moved] = np.inf
+            if not (steering or live.any()):
                 break
-            starts = starts[:1]
-            # A few slow points should not keep the whole batch iterating.
-            waste = (~live).sum() * self.seconds
-            if 2 * live.sum() < len(u) and waste > self.overhead and decrement[live].max() > 1e-2:
-                u[live] = self.solve(_only(data, live), theta[live], [u[live]], tolerance).u
-                (value, slope, products), live = evaluate(u), np.zeros(len(u), bool)
-                continue
+            # Points that have converged are set aside, at the price of one more factor at the end.
+            price = self.overhead + (0 if finished else len(u) * self._factoring)
+            waste = (~live).sum() * (self._stepping + self._renewing)
+            if waste > price and not steering and iteration < ITERATIONS - 1:
+                state = rows, u, value, slope, decrement, middle, curvature
+                finished.append([x[~live] for x in state])
+                probing, (side, pairs) = _only(probing, live), _only((side, pairs), live)
+                run = self.inner.given(*probing)
+                rows, u, value, step, decrement, previous, length, gain = (
+                    x[live] for x in (rows, u, value, step, decrement, previous, length, gain)
+                )
+                live, concave = np.ones(len(u), bool), np.zeros(len(u), bool)
             # Newton's method descends an exponential one e-fold a step, so go faster there.
             steep = (decrement > 100) & (decrement < 0.45 * previous) & (gain > 0.6 * previous)
             length = live * np.where(steep, 2 * length, np.minimum(100 * length + (length == 0), 1))
@@ -292,17 +350,29 @@ class Conditional:
             gain = trial[0] - value
             live &= (length > 0.02) | (gain > 1e-4 + 1e-9 * np.abs(value))
             u, (value, slope, products) = u + length[:, None] * step, trial
-            if self._coasts and (full := live & concave & (length == 1)).any():
-                u, trial = _coasted(evaluate, guide, u, trial, full * decrement, tolerance)
+            full = live & concave & (length == 1) & np.isfinite(decrement)
+            if full.any() and (rate := self._coasting_rate(len(u))):
+                fallen = np.where(full, decrement, 0)
+                u, trial = _coasted(evaluate, guide, u, trial, fallen, tolerance, rate)
                 value, slope, products = trial
+            if steering:  # nothing has been decided yet
+                steering, live, previous = False, np.isfinite(value), np.full(len(u), np.inf)
+        if finished:
+            finished.append([rows, u, value, slope, decrement, middle, curvature])
+            rows, *merged = map(np.concatenate, zip(*finished, strict=True))
+            u, value, slope, decrement, middle, curvature = (x[np.argsort(rows)] for x in merged)
+            factor = self.plan.factor(curvature)
         value = np.where(decrement < 1e-3, value, -np.inf)
-        return Mode(data, theta, u, value, slope, middle, side, pairs, curvature, factor)
+        return Mode(data, theta, u, value, slope, middle, *sides, curvature, factor)
 
-    def _best_of(self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray]) -> np.ndarray:
-        each = np.array([np.broadcast_to(start, (len(theta), self.size)) for start in starts])
+    def _best_of(
+        self, data: Data, theta: np.ndarray, starts: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each point, which start is highest, and that start."""
+        each = np.array(starts)
         value, slope, _ = self.inner(*data, theta, each, self.vectors[0])
         best = np.where(np.isfinite(value + slope.sum(-1)), value, -np.inf).argmax(0)
-        return each[best, np.arange(len(theta))]
+        return best, each[best, np.arange(len(theta))]
 
     def own_curvature(self, mode: Mode, u: np.ndarray) -> np.ndarray:
         """The curvature's diagonal at other values of the latents, for one point."""

@@ -1,6 +1,7 @@
 """The density of the parameters and the latents together, with nothing integrated out."""
 
 import numpy as np
+import pytensor.tensor as pt
 
 from pymc_asymptotics.graph.derivatives import gradients
 from pymc_asymptotics.numerics.budget import Cost
@@ -16,6 +17,7 @@ class JointDensity:
         self._data, self._value = marginal.data, conditional.value
         slopes = gradients(conditional.logp, [conditional.theta, conditional.u])
         self._slopes = conditional.context.program([conditional.logp, *slopes], derivative=True)
+        self._alone = conditional.context.program([pt.zeros(()), *slopes], derivative=True)
         self._parameters, self.size = marginal.size, marginal.size + conditional.size
         self.cost = Cost(self._value.seconds, self._slopes.overhead, np.inf)
 
@@ -28,3 +30,7 @@ class JointDensity:
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, *slopes = self._slopes(*self._data, *self.split(x))
         return defined(values), np.concatenate(slopes, -1)
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        """The gradients without the values."""
+        return np.concatenate(self._alone(*self._data, *self.split(x))[1:], -1)

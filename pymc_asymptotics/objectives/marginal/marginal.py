@@ -109,7 +109,7 @@ class Marginal(Objective):
 
     @property
     def cost(self) -> Cost:
-        rounds, extra = 1.5 if self.conditional.gaussian else 4, self.integrator.seconds
+        rounds, extra = self.conditional.rounds, self.integrator.seconds
         value, call = rounds * self.conditional.seconds, (rounds + 2) * self.conditional.overhead
         call += self.integrator.overhead
         return Cost(value + extra, call, 4 * self.size * (value + 2 * extra) + call)
@@ -137,6 +137,8 @@ class Marginal(Objective):
             starts, step = [warm_start.u, self._cold], x[part] - warm_start.theta
             if warm_start.sensitivity is not None:
                 near = np.abs(step[:, self.logarithmic]).max(1, initial=0) < 0.7
+                if count > 1:  # a mode's response to a log-scale levels off
+                    step, near = step / np.hypot(1, step * self.logarithmic), np.ones_like(near)
                 starts.insert(0, warm_start.u + near[:, None] * step @ warm_start.sensitivity)
             own = [y[part] if len(y) > 1 else y for y in data]
             with np.errstate(all="ignore"):
