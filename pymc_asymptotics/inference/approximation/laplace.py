@@ -206,7 +206,14 @@ def _pooled_draws(
         else:
             u, own = posterior.sample.latents, []
             values = natural_draws(
-                problem, theta, names, rng, request.corrected, advance, u, request.tolerance
+                posterior.covered or problem,
+                theta,
+                names,
+                rng,
+                request.corrected,
+                advance,
+                u,
+                request.tolerance,
             )
         pieces.append(values)
         if count > 0.01 * request.draws:

@@ -9,6 +9,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.corrected import corrected
+from pymc_asymptotics.fitting.integration import is_covered
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.regularity.irregular import optimum_findings, require_maximum
 from pymc_asymptotics.fitting.regularity.propriety import flat_priors, normal_at, require_proper
@@ -44,11 +45,15 @@ MIRRORS = (
 
 @dataclass(frozen=True)
 class Approximation:
-    """Draws, the uncorrected normal, and what to warn of."""
+    """Draws, the uncorrected normal, and what to warn of.
+
+    `covered` is the problem with all the modes of its latents, if they proved to have several.
+    """
 
     normal: Normal
     sample: Sample
     findings: list[Finding]
+    covered: Problem | None = None
 
 
 class Posterior:
@@ -165,7 +170,8 @@ def approximate(
         findings.append(_inaccurate(problem, sample))
     elif sample.pareto_k > 0.5 or problem.density.size * problem.objective.cost.value < 2e-4:
         findings += _heavy_tails(posterior.problem, posterior.normals[0])
-    return Approximation(normal, sample, findings)
+    covered = bool(problem.density.latents) and is_covered(posterior.problem)
+    return Approximation(normal, sample, findings, posterior.problem if covered else None)
 
 
 def _in_polar_coordinates(problem: Problem) -> Solution | None:

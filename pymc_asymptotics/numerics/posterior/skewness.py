@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.linalg.dense import matmul
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.sampling.proposal import Normal, balanced_normal
 from pymc_asymptotics.numerics.sampling.sample import Sample
 
-FEW = 8
+FEW = 8  # dimensions
+ROUGH = 0.3  # a variance of r from which a few gradients leave the evidence uncertain
 
 
 def shifted(
@@ -90,12 +92,20 @@ def shifted(
         stretch = np.ones(size)
     points = normal.place(shift) + matmul(points, normal.root.T) * stretch
     top = normal.log_mass - normal.log_determinant - size / 2 * np.log(2 * np.pi)
-    # Half the variance of r. A part of degree k has the mean square of its gradient over k, and the
-    # even part lies between degrees 2 and 4 until the normal has been fitted.
-    cubic = shift @ shift / 2 + np.var(even, axis=0).sum() / 6
-    quartic = np.square(odd).sum(1).mean() / (8 if recentred else 5)
-    evidence = normal.log_mass + np.mean(ratios) - top + cubic + quartic
-    return Sample(points, "skewness", evidence, error, draws)
+    variance = np.var(even, axis=0).sum() / 3 + np.square(odd).sum(1).mean() / 2  # of r
+    level = np.mean(ratios) + shift @ shift / 2 + variance / 2
+    if variance > ROUGH:
+        level = _level(objective, replace(normal, mean=normal.place(shift)), rng)
+    return Sample(points, "skewness", normal.log_mass + level - top, error, draws)
+
+
+def _level(objective: Objective, normal: Normal, rng: np.random.Generator) -> float:
+    """log E exp(r) from values alone. As a sum of many small terms, r is near normal."""
+    each = objective.cost.value + 1e-10 * objective.size**2
+    z = balanced_normal(rng, afford(0.3, each, 100, 2000), objective.size)
+    ratios = objective.values(normal.place(z)) + np.square(z).sum(1) / 2
+    ratios = ratios[np.isfinite(ratios)]
+    return float(ratios.mean() + ratios.var() / 2)
 
 
 def _bends_far_out(
