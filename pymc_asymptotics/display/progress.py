@@ -2,9 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pymc.progress_bar import create_simple_progress
 from rich.markup import escape
+
+_DESCRIBE: ContextVar[Callable[[str], None] | None] = ContextVar("describe", default=None)
+
+
+def doing(description: str) -> None:
+    """Say on the innermost bar what the work has come to."""
+    if describe := _DESCRIBE.get():
+        describe(description)
 
 
 @contextmanager
@@ -37,6 +46,13 @@ def progress(
             done += n
             bar.advance(task, n)
 
-        yield advance
+        with _DESCRIBE.set(lambda text: bar.update(task, description=escape(text))):
+            yield advance
         # Work that ends early, or had no known length, is complete all the same.
-        bar.update(task, completed=done or 1, total=done or 1, refresh=True)
+        bar.update(
+            task,
+            description=escape(description),
+            completed=done or 1,
+            total=done or 1,
+            refresh=True,
+        )

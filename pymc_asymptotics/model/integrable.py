@@ -55,7 +55,10 @@ def _local_scales(effect: Effect) -> list[str]:
         return []
     first = -1 if snapshot.family(effect.name) in LOCATION_SCALE else 0
     spread = structure.sources(structure.arguments[effect.name][first:])
-    return sorted((local & spread).union(*(effect.scales(node, local) for node in effect.path)))
+    # In slope * (ability - difficulty) the data see the slope through the ability as well.
+    own = {effect.name, *effect.multipliers}
+    alone = (node for node in effect.path if structure.sources(node.inputs) <= own)
+    return sorted((local & spread).union(*(effect.scales(node, local) for node in alone)))
 
 
 def _is_positive(structure: Structure, name: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_asymptotics.display.progress import doing
 from pymc_asymptotics.fitting.integration import is_covered, is_exact
 from pymc_asymptotics.fitting.regularity.propriety import normal_at
 from pymc_asymptotics.fitting.search import Solution
@@ -62,6 +63,7 @@ class Joint:
     def within(self, allowed: float) -> Sample | None:
         """The sample, if there can be one and its error is below `allowed`."""
         if self.tried is None and self.is_possible:
+            doing("Sampling parameters and latents together")
             problem, optimum, _ = self.solution
             self.tried = sample_jointly(
                 problem.marginal,

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from pymc_asymptotics.display.progress import progress
+from pymc_asymptotics.display.progress import doing, progress
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -156,12 +156,14 @@ def _approximate(
     wrapped: Wrapped, request: _Request, advance: Callable[[], None]
 ) -> tuple[dict[str, xr.Dataset], list[Finding]]:
     target: Target = "posterior" if request.textbook else "unconstrained"
+    doing("Finding the mode")
     names, left_out = chosen_quantities(wrapped.problem(target), request.var_names, request.draws)
     parts, rng = _posterior_by_state(wrapped, target, request, advance), request.rng
     evidences = np.array([posterior.sample.log_evidence for _, posterior in parts])
     counts = [request.draws]
     if len(parts) > 1:
         counts = np.bincount(resample(rng, evidences, request.draws), minlength=len(parts)).tolist()
+    doing("Drawing the latents" if wrapped.latent else "Collecting the draws")
     values, findings = _pooled_draws(parts, counts, names, request, advance)
     values, findings = without_undefined(values, findings, wrapped.latent)
     problem, posterior = parts[int(np.argmax(counts))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_asymptotics.display.progress import doing
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.findings import Finding
@@ -81,6 +82,7 @@ class Posterior:
         (_, inner_error, strain, level), problem = self.correction, self.problem
         if strain > STRAINED and (sample := joint.within(SURE if strain < np.inf else np.inf)):
             return sample
+        doing("Correcting the normal approximation")
         scales, single = problem.space.logarithmic, len(self.normals) == 1
         smooth = single and self.optimum.regular and not problem.density.potentials.constraints
         doubtful = (problem.density.search_kinds(True) != CONCAVE) & ~scales
@@ -156,6 +158,7 @@ def approximate(
         and (whole := joint.within(max(SURE, 2.4 * tolerance)))
     ):
         return Approximation(normal, whole, [])
+    doing("Checking Laplace's integral")
     posterior = Posterior(solution, rng, joint.is_possible)
     # The correction may have removed the mode.
     findings = findings or _without_mode(posterior.problem, posterior.optimum)
