@@ -40,7 +40,7 @@ def test_bambi_mixed_model_matches_statsmodels(table, noncentered):
     assert list(found["se"]) == approx(list(peer.bse_fe), rel=1e-3)
     assert float(fit.estimate["1|g_sigma"]) == approx(peer.cov_re.iloc[0, 0] ** 0.5, rel=1e-4)
     without = smf.ols("y ~ x + kind", table).fit()
-    result = pma.lr_test("`1|g_sigma` = 0", model)
+    result = pma.lr_test("`1|g_sigma` = 0", model, calibration="asymptotic")
     assert result.statistic == approx(2 * (peer.llf - without.llf), rel=1e-6)
     assert "50:50" in result.null_distribution
     assert model.backend is None

@@ -159,7 +159,8 @@ def test_an_old_factor_steers_to_the_same_mode(monkeypatch):
     monkeypatch.setattr(
         marginal.conditional.plan, "factor", lambda *x: factors.append(len(results)) or factor(*x)
     )
-    for marginal.conditional._coasts in False, True:
+    for rate in 0.0, 0.02:
+        monkeypatch.setattr(marginal.conditional, "_coasting_rate", lambda _, rate=rate: rate)
         results.append(np.column_stack(marginal.gradients(np.array([[-2, 1.8], [-3, 1.7]]))))
     np.testing.assert_allclose(*results, rtol=1e-8)
     assert factors.count(1) < factors.count(0)

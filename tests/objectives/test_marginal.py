@@ -52,10 +52,14 @@ PREDICTORS = {
         lambda: effects("u", 15)[GROUP] + BASIS @ effects("w", 5),
         (True, True, False, True),
     ),
+    "slope times score": (
+        lambda: (pt.exp(effects("v", 7) / 4) * centred("u", 15)[:, None])[GROUP, OTHER],
+        (True, True, False, False),
+    ),
     "process": (lambda: process()[GROUP], (True, True, True, True)),
     "nonlinear": (
         lambda: pt.tanh(centred("u", 15))[GROUP] * pt.exp(centred("v", 7) / 4)[OTHER],
-        (True, False, True, False),
+        (True, False, False, False),
     ),
 }
 
