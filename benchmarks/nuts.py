@@ -55,7 +55,10 @@ def main():
     print(describe_machine("pymc", "nutpie"))
     print_header("Model", "Speed-up", "Over sampling alone", "Gap")
     ratios = []
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, max_tasks_per_child=1) as pool,
+    ):
         os.environ.update(PYTENSOR_FLAGS=f"base_compiledir={cache}", NUMBA_CACHE_DIR=cache)
         for name in sys.argv[1:] or MODELS:
             ours, draws = pool.submit(laplace, name).result()

@@ -12,12 +12,15 @@ from pymc_asymptotics.errors import (
 )
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting.wrap import Wrapped, wrap
+from pymc_asymptotics.inference.anova import Anova, anova
 from pymc_asymptotics.inference.approximation.laplace import laplace
 from pymc_asymptotics.inference.compare.result import Comparison
 from pymc_asymptotics.inference.compare.run import compare
 from pymc_asymptotics.inference.diagnosis.report import Report, diagnose
+from pymc_asymptotics.inference.estimation.contrasts import Contrasts
 from pymc_asymptotics.inference.estimation.estimates import find_map, find_mle
 from pymc_asymptotics.inference.estimation.fit import Fit
+from pymc_asymptotics.inference.estimation.prediction import Prediction
 from pymc_asymptotics.inference.hypotheses.api import hypothesis, lr_test, score_test, wald_test
 from pymc_asymptotics.inference.hypotheses.results import Hypothesis, HypothesisTest
 from pymc_asymptotics.inference.profile.profile import profile
@@ -29,9 +32,11 @@ from pymc_asymptotics.inference.studies.study import study
 
 __version__ = version("pymc-asymptotics")
 __all__ = [
+    "Anova",
     "AsymptoticsError",
     "AsymptoticsWarning",
     "Comparison",
+    "Contrasts",
     "Finding",
     "Fit",
     "Hypothesis",
@@ -41,10 +46,12 @@ __all__ = [
     "NoMaximumError",
     "NormalityPath",
     "OptionError",
+    "Prediction",
     "Profile",
     "Report",
     "Study",
     "Wrapped",
+    "anova",
     "compare",
     "diagnose",
     "find_map",

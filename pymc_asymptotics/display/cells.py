@@ -12,6 +12,7 @@ MAX_ROWS = 30
 ROWS_AT_EACH_END = 10
 GAP = "..."
 INTERVAL_COLUMNS = ("estimate", "lower", "upper")
+OPTIONAL_COLUMNS = ("statistic", "df", "F", "df_denominator", "p_value")  # blank where undefined
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,17 @@ def table_cells(table: pd.DataFrame) -> Cells:
 
 def _format_rows(table: pd.DataFrame) -> list[list[str]]:
     rows, ends = [], table.columns.isin(INTERVAL_COLUMNS)
+    blank = table.columns.isin(OPTIONAL_COLUMNS)
     for label, *values in table.itertuples(name=None):
         labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
         fine = digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
         cells = map(_format_cell, values, np.where(ends, fine, DIGITS), strict=True)
-        rows.append([*map(str, labels), *cells])
+        rows.append(
+            [
+                *map(str, labels),
+                *("" if b and c == "NaN" else c for b, c in zip(blank, cells, strict=True)),
+            ]
+        )
     return rows
 
 

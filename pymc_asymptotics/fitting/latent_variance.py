@@ -1,12 +1,13 @@
 """What the latents' own uncertainty adds to a quantity's variance, with the parameters held."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.graph.context import Context
 from pymc_asymptotics.graph.derivatives import NoDerivativeError
 from pymc_asymptotics.graph.sparsity.curvature import SparseJacobian, TooDenseError
 from pymc_asymptotics.graph.sparsity.long_sums import long_sums
@@ -37,21 +38,29 @@ def latent_variance(problem: Problem, quantities: Outputs, mode: Mode) -> np.nda
     with np.errstate(all="ignore"):
         inverse = mode.factor.selected_inverse()[0][0]
         for name, graph in quantities.graphs.items():
-            if name in density.latents and density.transforms[name] is None:
+            if _is_plain_latent(problem, name, graph):
                 variance[quantities.spans[name]] = inverse[density.latents[name].span]
-            elif name not in density.parameters and name not in problem.state:
+            elif density.u in ancestors([graph]):
                 try:
-                    own = _by_selected_inverse(problem, graph, mode)
+                    own = _by_selected_inverse(problem, quantities.context, graph, mode)
                 except TooDenseError, TooMuchFillError, NoDerivativeError:
-                    own = _by_directions(problem.joint_outputs({name: graph}), mode)
+                    own = _by_directions(
+                        Outputs(quantities.context, {name: graph}, *quantities.wrt), mode
+                    )
                 variance[quantities.spans[name]] = own
     return variance
+
+
+def _is_plain_latent(problem: Problem, name: str, graph: Variable) -> bool:
+    density = problem.density
+    own = name in density.latents and graph is density.quantities[name]
+    return own and density.transforms[name] is None
 
 
 def _beside_a_field(problem: Problem, quantities: Outputs, mode: Mode) -> np.ndarray:
     """The curvature has no pattern, so all Deterministics share one pass over its directions."""
     density, spans = problem.density, quantities.spans
-    plain = [name for name in spans if name in density.latents and density.transforms[name] is None]
+    plain = [n for n, graph in quantities.graphs.items() if _is_plain_latent(problem, n, graph)]
     others = [graph for name, graph in quantities.graphs.items() if name not in plain]
     variance = np.zeros(max(span.stop for span in spans.values()))
     with np.errstate(all="ignore"):
@@ -63,10 +72,11 @@ def _beside_a_field(problem: Problem, quantities: Outputs, mode: Mode) -> np.nda
     return variance
 
 
-def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
+def latent_slopes(outputs: Outputs, mode: Mode) -> Iterator[np.ndarray]:
+    """Pieces of a matrix R whose R'R is the covariance that the latents add."""
     size, height = mode.u.shape[1], sum(int(np.prod(shape)) for shape in outputs.shapes.values())
     exact, rng = size * (size + height) < MOST_SLOPES, np.random.default_rng(0)
-    variance, point = np.zeros(height), (mode.theta[0], mode.u[0])
+    point = mode.theta[0], mode.u[0]
     for piece in pieces(size if exact else RANDOM_DIRECTIONS, size + height):
         count = piece.stop - piece.start
         z = (
@@ -74,13 +84,18 @@ def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
             if exact
             else rng.standard_normal((count, size)) / RANDOM_DIRECTIONS**0.5
         )
-        variance += np.square(outputs.slopes(point, 0 * point[0], mode.factor.unwhiten(z))).sum(0)
-    return variance
+        yield outputs.slopes(point, 0 * point[0], mode.factor.unwhiten(z))
 
 
-def _by_selected_inverse(problem: Problem, graph: Variable, mode: Mode) -> np.ndarray:
+def _by_directions(outputs: Outputs, mode: Mode) -> np.ndarray:
+    return sum((np.square(each).sum(0) for each in latent_slopes(outputs, mode)), np.zeros(()))
+
+
+def _by_selected_inverse(
+    problem: Problem, context: Context, graph: Variable, mode: Mode
+) -> np.ndarray:
     """diag(J H^-1 J') needs H^-1 only where J'J has entries."""
-    conditional, context, u = problem.marginal.conditional, problem.context(), problem.density.u
+    conditional, u = problem.marginal.conditional, problem.density.u
     size, own, point = conditional.size, conditional.gram, (mode.theta[0], mode.u[0])
     if sums := long_sums(context, graph, u, curved=False):  # each is one more column of J
         context, graph, u = context.taking(sums.step), sums.freed(graph), sums.step

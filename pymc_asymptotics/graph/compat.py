@@ -5,9 +5,12 @@ An upgrade then has one place to check, and a test checks that each Op exists.
 
 from typing import Any
 
+from pymc.distributions.moments.means import _mean
 from pymc.distributions.transforms import _default_transform
+from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.type_other import NoneConst
 
 # These change no value. A `pm.Deterministic` is one of them.
 COPIES = {"Identity", "ViewOp", "DeepCopyOp", "Cast", "SpecifyShape", "DimShuffle"}
@@ -44,6 +47,19 @@ UNDOING = {"Log", "Log1p", "TrueDiv", "Reciprocal"}
 # The inverse links, and what leaves a predictor's form as it is.
 LINKS = {("affine", "Exp"): "exp", ("exp", "Log"): "affine", ("erfc", "Mul"): "cdf"}
 LINKS |= {("affine", "Erfc"): "erfc", ("affine", "Sigmoid"): "cdf", ("affine", "Softmax"): "cdf"}
+MONOTONE = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Neg",
+    "Exp",
+    "Expm1",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
+    "Erf",
+    "Erfc",
+}
 SELECTING = {*NEVER_NARROWS, "Subtensor", "AdvancedSubtensor", "Reshape"}
 KEEPS = {"cdf": SELECTING}
 KEEPS["exp"] = {*KEEPS["cdf"], "Mul", "TrueDiv", *POWERS}
@@ -75,3 +91,13 @@ def has_custom_generator(op: Any) -> bool:
 def log_density_of(op: Any, value: Variable, *inputs: Variable) -> Variable:
     """The density that a distribution's Op gives `value`, with any inputs in place of its own."""
     return _logprob(op, [value], *inputs)
+
+
+def mean_of(rv: Variable) -> Variable:
+    """PyMC's formula without the variable's size, or NotImplementedError."""
+    op = rv.owner.op
+    size = op.size_param(rv.owner) if hasattr(op, "size_param") else None
+    try:
+        return _mean(op, rv, *(NoneConst if x is size else x for x in rv.owner.inputs))
+    except UndefinedMomentException as error:
+        raise NotImplementedError from error

@@ -38,7 +38,7 @@ def built(model: Any) -> Any:
 
 def rows_of(model: Any) -> Any:
     """The data frame, without any rows that `dropna` has left out."""
-    kept = model.components[model.family.likelihood.parent].design.response.data
+    kept = model.parameters[model.family.likelihood.parent].design.response.data
     return model.data.copy() if len(kept) == len(model.data) else model.data.loc[kept.index]
 
 

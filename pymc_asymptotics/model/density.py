@@ -161,12 +161,13 @@ class Density:
         if hasattr(self.transforms[name], "log_jac_det"):
             self._jacobians[name] = self._transformed("log_jac_det", name, raw)
 
-    def express(self, graphs: Sequence[Variable]) -> list[Variable]:
+    def express(self, graphs: Sequence[Variable], kept: bool = True) -> list[Variable]:
         """Graphs over the snapshot's placeholders, as graphs over the two vectors."""
-        return without_labels(self._substituted(graphs))
+        return without_labels(self._substituted(graphs, kept))
 
-    def _substituted(self, graphs: Sequence[Variable]) -> list[Variable]:
-        graphs = rebuild(graphs, self._copies)
+    def _substituted(self, graphs: Sequence[Variable], kept: bool = True) -> list[Variable]:
+        """Those that are `kept` share their nodes with later ones, and are never freed."""
+        graphs = rebuild(graphs, self._copies if kept else dict(self._copies))
         summing = any(isinstance(each, RunningSum) for each in self.transforms.values())
         return telescoped(graphs) if summing else graphs
 
@@ -273,8 +274,13 @@ class Density:
         """Every free variable and Deterministic, on the natural scale."""
         snapshot = self.snapshot
         graphs = {name: snapshot.values[name] for name in snapshot.free} | snapshot.deterministics
-        found = dict(zip(graphs, whole_gradients(self.express([*graphs.values()])), strict=True))
-        risky = [name for name in snapshot.deterministics if may_overflow(graphs[name])]
+        return self.reported(graphs, True)
+
+    def reported(self, graphs: Mapping[str, Variable], kept: bool = False) -> dict[str, Variable]:
+        """Like `express`, and fit to be differentiated."""
+        expressed = self.express([*graphs.values()], kept)
+        found = dict(zip(graphs, whole_gradients(expressed), strict=True))
+        risky = [name for name, graph in graphs.items() if may_overflow(graph)]
         stable = stabilise(rebuild([found[name] for name in risky], {}))
         return found | dict(zip(risky, stable, strict=True))
 

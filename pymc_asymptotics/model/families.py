@@ -27,6 +27,7 @@ UNORDERED = {"Bernoulli", "Categorical"}
 LKJ = {"LKJCholeskyCov", "LKJCorr"}
 COVARIANCES = {*LKJ, "Wishart"}
 MIXTURES = {"Mixture"}
+HURDLE, CATEGORICAL = "Hurdle", "Categorical"
 TRUNCATED = {"Truncated", "TruncatedNormal"}  # the last two arguments are the limits
 CENSORED = {"Censored", "DimCensored"}  # likewise
 AUTOREGRESSIVE, MULTINOMIAL, MV_NORMAL = "AutoRegressive", "Multinomial", "MvNormal"

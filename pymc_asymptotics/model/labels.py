@@ -65,3 +65,20 @@ def element_names(name: str, indexes: Iterable[pd.Index]) -> list[str]:
     if not labels:
         return [name]
     return [f"{name}[{', '.join(each)}]" for each in itertools.product(*labels)]
+
+
+def long_table(columns: Mapping[str, xr.Dataset], names: Sequence[str]) -> pd.DataFrame:
+    """A row for each element of the named variables, from Datasets of one layout."""
+    # Through `variables`, since each look-up in a Dataset walks all of them.
+    first, groups = next(iter(columns.values())), {c: d.variables for c, d in columns.items()}
+    index = {dim: first.get_index(dim) for dim in first.dims}
+    labels = [
+        label
+        for name in names
+        for label in element_names(name, [index[dim] for dim in first.variables[name].dims])
+    ]
+    values = {
+        column: np.concatenate([[], *(group[name].values.ravel() for name in names)])
+        for column, group in groups.items()
+    }
+    return pd.DataFrame(values, labels)

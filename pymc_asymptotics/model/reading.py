@@ -6,6 +6,7 @@ import pymc as pm
 
 from pymc_asymptotics.errors import ModelError
 from pymc_asymptotics.model.bambi import built, centred_intercepts, is_bambi, rows_of
+from pymc_asymptotics.model.formula import detached
 from pymc_asymptotics.model.snapshot import Snapshot
 
 
@@ -14,6 +15,7 @@ def snapshot_of(model: Any) -> Snapshot:
         model = built(model)
         snapshot = Snapshot(model.backend.model, centred_intercepts(model))
         snapshot.frame = rows_of(model)
+        snapshot.formula = detached(model, snapshot.frame)
         return snapshot
     return Snapshot(pymc_model(model))
 

@@ -66,6 +66,7 @@ class Snapshot:
         self.model = model
         self.flat: frozenset[str] = frozenset()
         self.frame: Any = None  # the rows of a Bambi model
+        self.formula: Any = None  # and its terms, as a model that can be built again
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
         self.rvs = self.free | self.observed
@@ -151,6 +152,10 @@ class Snapshot:
         """The model's own graphs, reading placeholders where they read random variables."""
         return rebuild(graphs, self._copies)
 
+    def placeholders(self) -> dict[Variable, Variable]:
+        """What `in_values` puts for each random variable, for graphs that should not be kept."""
+        return dict(self._typed)
+
     def arguments(self, name: str) -> list[Variable]:
         """The inputs of a variable's distribution."""
         return self.in_values(self.rvs[name].owner.inputs)
@@ -177,9 +182,13 @@ class Snapshot:
         rv = self.rvs[name]
         return rv.owner.inputs[0] if family_of(rv) == PARTIAL else rv
 
+    def missing_mask(self, name: str) -> np.ndarray:
+        """For a part of a variable with missing values."""
+        return evaluate(self.arguments(name)[1:], self.data)[0]
+
     def missing_rows(self, name: str) -> np.ndarray | None:
         """Which of the whole's independent draws are missing; None if some are only in part."""
-        [mask] = evaluate(self.arguments(name)[1:], self.data)
+        mask = self.missing_mask(name)
         event = self.unmasked(name).type.ndim - self.rvs[name].owner.op.ndim_supp
         axes = tuple(range(event, mask.ndim))
         return mask.all(axes) if np.array_equal(mask.all(axes), mask.any(axes)) else None

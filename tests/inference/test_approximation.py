@@ -188,7 +188,9 @@ def test_latents_that_are_far_from_normal_are_sampled_with_the_parameters():
     heights = stats.dirichlet_multinomial.logpmf(y, a[:, None, None] * np.ones(6), 30).sum(1) - a
     weights = special.softmax(heights)
     mean, sd = weights @ a, np.sqrt(np.cov(a, aweights=weights, ddof=0))
-    assert idata.posterior["a"].mean() == approx(mean, abs=2 * idata["fit"].attrs["estimated_error"] * sd)
+    assert idata.posterior["a"].mean() == approx(
+        mean, abs=2 * idata["fit"].attrs["estimated_error"] * sd
+    )
     assert idata["fit"].attrs["estimated_error"] < 0.1
     evidence = special.logsumexp(heights) + np.log(0.002)
     assert idata["fit"]["log_evidence"] == approx(evidence, abs=0.3)

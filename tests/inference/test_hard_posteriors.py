@@ -114,6 +114,8 @@ def test_an_items_slope_is_no_horseshoe():
     rng = np.random.default_rng(0)
     right = rng.binomial(1, special.expit(rng.normal(size=(40, 1)) - rng.normal(size=5)))
     with pm.Model():
-        gap = pm.Normal("ability", shape=(40, 1)) - pm.Normal("hard", 0, pm.HalfNormal("s"), shape=5)
+        gap = pm.Normal("ability", shape=(40, 1)) - pm.Normal(
+            "hard", 0, pm.HalfNormal("s"), shape=5
+        )
         pm.Bernoulli("right", logit_p=pm.LogNormal("slope", 0, 0.3, shape=5) * gap, observed=right)
         assert list(pma.wrap().problem("unconstrained").density.latents) == ["ability", "hard"]

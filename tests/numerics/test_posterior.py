@@ -5,10 +5,10 @@ import pytest
 from closed_forms import Formula, LogGamma
 from scipy import special, stats
 
-from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt
 from pymc_asymptotics.numerics.posterior.emulator import emulate
 from pymc_asymptotics.numerics.posterior.skewness import shifted
 from pymc_asymptotics.numerics.posterior.tails import tail_powers
+from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, adapt
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
 

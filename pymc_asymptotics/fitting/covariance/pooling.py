@@ -5,7 +5,7 @@ about the reported estimate (Buckland, Burnham and Augustin, 1997).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -63,10 +63,18 @@ class Pool:
 
     def _shifts(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """Each group's weight, and how far each element lies there from its estimate."""
-        varying = self.problem.joint_outputs(outputs.graphs, [*self.problem.state])
+        held = {self.problem.snapshot.values[name]: x for name, x in self.problem.state.items()}
+        fixed = {v: x for v, x in outputs.context.fixed.items() if v not in held}
+        context = replace(
+            outputs.context, examples={**held, **outputs.context.examples}, fixed=fixed
+        )
+        varying, points = (
+            Outputs(context, outputs.graphs, *outputs.wrt),
+            self.points[: len(outputs.wrt)],
+        )
         add = Summer(self.group, self.group.max() + 1)
         weights = add(self.weights)
-        values = (add(varying.flat(*self.states, *self.points).T * self.weights) / weights).T
+        values = (add(varying.flat(*self.states, *points).T * self.weights) / weights).T
         return weights, np.nan_to_num(values - values[self.group[0]], posinf=0, neginf=0)
 
     def root(self, outputs: Outputs) -> np.ndarray:

@@ -9,8 +9,8 @@ import xarray as xr
 
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.fitting.counts import identified, observations
 from pymc_asymptotics.fitting.covariance.choice import check_covariance
-from pymc_asymptotics.fitting.covariance.pooling import Pool
 from pymc_asymptotics.fitting.covariance.units import sampling_weights
 from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.integration import method_of
@@ -134,27 +134,25 @@ def _fit(source: Source) -> Fit:
         require_maximum(solution.problem, solution.optimum)
     except NoMaximumError as error:
         if not solution.optimum.failed:
-            error.fit = _described(source)
+            error.fit = described(source)
         raise
-    warn_of((fit := _described(source)).findings)
+    warn_of((fit := described(source)).findings)
     return fit
 
 
-def _described(source: Source) -> Fit:
+def described(source: Source) -> Fit:
     wrapped, root = source.wrapped, source.covariance.root
     problem, optimum, checks = source.solution
     objective = "likelihood" if problem.target == "likelihood" else "posterior"
     quantities, labels = problem.quantities, problem.snapshot.labels
-    found = delta(problem, optimum, quantities, root)
-    estimate, se = found.value.copy(), found.se.copy()
+    estimate, se = source.estimated(quantities)
     for name, (mean, variance) in predicted_moments(problem, optimum.x).items():
         span = quantities.spans[name]
         estimate[span], se[span] = mean, np.sqrt(se[span] ** 2 + variance)
     slopes, findings = delta(problem, optimum, root=root).jacobian, checks.findings()
     findings += sampling_weights(problem) if not source.covariance.robust else []
-    if pool := Pool.of(wrapped.problem(problem.target), wrapped.states, problem):
+    if pool := source.pool:
         findings += pool.findings(np.linalg.norm(slopes, axis=0))
-        se = np.hypot(se, np.linalg.norm(pool.root(quantities), axis=0))
         slopes = np.vstack([slopes, pool.root(problem.naturals)])
     for name in problem.state:
         se[quantities.spans[name]] = np.nan
@@ -167,11 +165,17 @@ def _described(source: Source) -> Fit:
         array.setflags(write=False)
     optima = sorted(checks.modes.optima, key=lambda each: -each.value)
     maxima = [[each.value, *delta(problem, each).value] for each in optima]
+    # A discrete parameter counts like any other, as a change point does.
+    count = identified(source.maximum) + sum(
+        x.size for n, x in problem.state.items() if n in wrapped.parameters
+    )
     return Fit(
         estimate=labels.dataset(quantities.split(estimate)),
         se=labels.dataset(quantities.split(se)),
         covariance=xr.DataArray(matrix, {"rows": names, "columns": names}, ("rows", "columns")),
         logp=float(optimum.value),
+        n_parameters=count,
+        n_observations=observations(problem),
         parameters=wrapped.parameters,
         latent=wrapped.latent,
         findings=tuple(findings),

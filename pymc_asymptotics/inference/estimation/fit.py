@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,16 @@ from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
+from pymc_asymptotics.inference.estimation.contrasts import Contrasts, contrast, pairwise
+from pymc_asymptotics.inference.estimation.estimands import estimands_at
 from pymc_asymptotics.inference.estimation.intervals import Intervals
+from pymc_asymptotics.inference.estimation.predicting import predict
+from pymc_asymptotics.inference.estimation.prediction import Prediction
+from pymc_asymptotics.inference.estimation.readable import readable
 from pymc_asymptotics.inference.stored import datatree, fit_group
-from pymc_asymptotics.model.labels import element_names
+from pymc_asymptotics.model.labels import long_table
+from pymc_asymptotics.numerics.threads import numerical_work
 
-SHOWN_ELEMENTS = 50
 TITLES = {
     "likelihood": "Maximum likelihood",
     "restricted likelihood": "Restricted maximum likelihood",
@@ -36,6 +42,8 @@ class Fit(Displayed):
         Of the parameters, on the natural scale.
     logp : float
         The maximised objective; for `find_mle`, the log-likelihood or the REML criterion.
+    n_parameters, n_observations : int, float
+        What `aic` and `bic` count: identified dimensions, without the latents; and rows.
     parameters, latent : tuple of str
         The variables that were maximised over, and those that were integrated out.
     findings : tuple of Finding
@@ -52,6 +60,8 @@ class Fit(Displayed):
     se: xr.Dataset
     covariance: xr.DataArray
     logp: float
+    n_parameters: int
+    n_observations: float
     parameters: tuple[str, ...]
     latent: tuple[str, ...]
     findings: tuple[Finding, ...]
@@ -89,19 +99,116 @@ class Fit(Displayed):
         return self._estimates(chosen).assign(**dict(zip(columns, rows, strict=False)))
 
     def _estimates(self, names: Sequence[str]) -> pd.DataFrame:
-        # Through `variables`, since each look-up in a Dataset walks all of them.
-        groups = {"estimate": self.estimate.variables, "se": self.se.variables}
-        index = {dim: self.estimate.get_index(dim) for dim in self.estimate.dims}
-        labels = [
-            label
-            for name in names
-            for label in element_names(name, [index[dim] for dim in groups["se"][name].dims])
-        ]
-        columns = {
-            column: np.concatenate([[], *(group[name].values.ravel() for name in names)])
-            for column, group in groups.items()
-        }
-        return pd.DataFrame(columns, labels)
+        return long_table({"estimate": self.estimate, "se": self.se}, names)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion; NaN for a posterior mode."""
+        return self._criterion(2.0)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion; NaN for a posterior mode."""
+        return self._criterion(np.log(self.n_observations))
+
+    def _criterion(self, penalty: float) -> float:
+        value = penalty * self.n_parameters - 2 * self.logp
+        return np.nan if self.objective == "posterior" else float(value)
+
+    @numerical_work()
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        var_names: Sequence[str] | None = None,
+        latent: str = "fitted",
+        interval: str = "confidence",
+        ci_prob: float = 0.95,
+        coords: Mapping[str, Any] | None = None,
+        random_seed: options.RandomSeed = 0,
+    ) -> Prediction:
+        """Estimate the Deterministics and the mean of each observed variable, at any data.
+
+        Parameters
+        ----------
+        data : dict or pandas.DataFrame, optional
+            New values for the model's ``pm.Data`` by name, or a DataFrame for a Bambi model. A
+            single number stands for all the rows. By default, the fitted rows.
+        var_names : list of str, optional
+        latent : {"fitted", "typical", "averaged"}
+            Latents at their conditional modes, with their uncertainty; at the centre of their
+            distribution; or integrated over it.
+        interval : {"confidence", "prediction"}
+            A prediction interval is for a new observation: of a known group with fitted latents,
+            and otherwise of a new group.
+        ci_prob : float
+        coords : dict, optional
+            New labels by dim.
+        random_seed : int or numpy.random.Generator, optional
+            For prediction intervals that have no formula.
+
+        Returns
+        -------
+        Prediction
+        """
+        estimands = estimands_at(self._intervals.source, data, coords, latent)
+        return predict(self._intervals, estimands, var_names, interval, ci_prob, random_seed)
+
+    @numerical_work()
+    def contrast(
+        self,
+        expressions: str | Sequence[str] | Mapping[str, str],
+        data: Any = None,
+        *,
+        adjust: str | None = None,
+        ci_prob: float = 0.95,
+        latent: str = "fitted",
+        coords: Mapping[str, Any] | None = None,
+    ) -> Contrasts:
+        """Estimate and test expressions in any variables, Deterministics and observed means.
+
+        Other arguments are as in `predict`.
+
+        Parameters
+        ----------
+        expressions : str, list of str or dict
+            Such as ``"mean(risk[:800]) - mean(risk[800:])"``. A dict gives each a label.
+        adjust : {None, "simultaneous"}
+            Simultaneous limits and p-values refer to the largest absolute t of the set, which is
+            Dunnett's or Tukey's method where those apply.
+
+        Returns
+        -------
+        Contrasts
+            A DataFrame. `estimate`, `se` and `df` are those of the corrected t interval.
+        """
+        estimands = estimands_at(self._intervals.source, data, coords, latent)
+        return contrast(self._intervals, estimands, expressions, adjust, ci_prob)
+
+    @numerical_work()
+    def pairwise(
+        self,
+        name: str,
+        data: Any = None,
+        *,
+        adjust: str | None = "simultaneous",
+        ci_prob: float = 0.95,
+        latent: str = "fitted",
+        coords: Mapping[str, Any] | None = None,
+    ) -> Contrasts:
+        """Compare every pair of a variable's elements. Other arguments are as in `contrast`.
+
+        Parameters
+        ----------
+        name : str
+            For a Bambi model it may be a factor, whose marginal means on the scale of the linear
+            predictor are then compared.
+
+        Returns
+        -------
+        Contrasts
+        """
+        return pairwise(self._intervals, name, data, coords, latent, adjust, ci_prob)
 
     def to_datatree(self) -> xr.DataTree:
         """The estimate as one draw in `posterior`, with groups `standard_error` and `fit`."""
@@ -124,20 +231,16 @@ class Fit(Displayed):
         )
 
     def _panel(self) -> Panel:
-        names, parameters = [str(name) for name in self.estimate], set(self.parameters)
-        hidden = [
-            name
-            for name in names
-            if name not in parameters
-            and (name in self.latent or self.estimate.variables[name].size > SHOWN_ELEMENTS)
-        ]
-        small = [name for name in names if name not in hidden]
-        facts = [
-            (f"Log {self.objective}", f"{self.logp:.4f}"),
-            ("Covariance", self.covariance_type),
-        ]
+        tables, hidden = readable(self._intervals, self.summary, self.estimate)
+        facts = [(f"Log {self.objective}", f"{self.logp:.4f}")]
+        if self.objective != "posterior":
+            criteria = f"{self.aic:.2f} and {self.bic:.2f}, with {self.n_parameters:,} parameter"
+            facts.append(("AIC and BIC", criteria + "s" * (self.n_parameters != 1)))
+        facts.append(("Covariance", self.covariance_type))
         if self.latent:
-            facts.append(("Integrated out", f"{listing(self.latent)}, by {self.integration}"))
+            count = sum(self.estimate.variables[name].size for name in self.latent)
+            words = f"{count:,} latents in {listing(self.latent)}, by {self.integration}"
+            facts.append(("Integrated out", words))
         kinds = listing([finding.kind.replace("_", " ") for finding in self.findings])
         verdict = f"A maximum, but not a regular one: {kinds}." if kinds else "A regular maximum."
         if any(finding.kind == "separation" for finding in self.findings):
@@ -152,6 +255,9 @@ class Fit(Displayed):
             verdict,
             self.findings,
             tuple(facts),
-            (("Estimates with 95% intervals", self.summary(small)),),
-            (f"`.summary()` also lists {listing(hidden)}.",) if hidden else (),
+            tables,
+            (
+                "The limits are 95% intervals."
+                + f" `.summary()` also lists {listing(hidden)}." * bool(hidden),
+            ),
         )

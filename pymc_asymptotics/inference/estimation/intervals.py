@@ -29,6 +29,14 @@ SIMULATIONS = 100, 2000  # the fewest that improve on a formula, and the most
 SMALL_VARIABLE = 10  # elements; a longer Deterministic is a column of the data, and not profiled
 
 
+def t_quantile(df: np.ndarray, level: Any) -> np.ndarray:
+    """Inverting t is slow, so many degrees of freedom are interpolated between a few."""
+    if np.ndim(level) or len(df) < 1000:
+        return stdtrit(np.minimum(df, 1e15), level)
+    knots = np.unique(np.nanquantile(1 / np.minimum(df, 1e15), np.linspace(0, 1, 500)))
+    return np.interp(1 / df, knots, stdtrit(1 / knots, level))
+
+
 def _free_of_latents(problem: Problem, name: str) -> bool:
     density = problem.density
     sources = {density.u, *(problem.snapshot.values[each] for each in density.omitted)}
@@ -83,25 +91,52 @@ class Intervals:
                     table[name] = np.where(usable, rows, table[name])
         return table
 
+    def pivot(self, outputs: Outputs, estimate: np.ndarray, se: np.ndarray) -> Pivot:
+        """With the small-sample correction where there is one."""
+        pivot, omitted = (
+            Pivot(estimate, se, np.full(len(se), np.inf)),
+            self.source.maximum.problem.density.omitted,
+        )
+        if (better := self.pivots.of(outputs)) is None:
+            return pivot
+        usable = np.isfinite(better.scale + se) & (better.df > 0)
+        for name, span in outputs.spans.items():  # a missing response has a spread of its own
+            usable[span] &= not any(name in (n, n.removesuffix("_unobserved")) for n in omitted)
+        return Pivot(*(np.where(usable, *pair) for pair in zip(better, pivot, strict=True)))
+
     @np.errstate(all="ignore")
-    def _by_pivots(self, outputs: Outputs, plain: Table, ci_prob: float, tested: bool) -> Table:
+    def wald(
+        self, outputs: Outputs, pivot: Pivot, ci_prob: Any, like: Outputs | None = None
+    ) -> np.ndarray:
+        """Rows of lower limits, upper ones and p-values. `like` has the same ranges."""
         problem, optimum, _ = self.source.maximum
-        estimate, se = np.hstack([plain[name] for name in outputs.graphs])
-        pivot = Pivot(estimate, se, np.full(len(se), np.inf))
-        if (better := self.pivots.of(outputs)) is not None:
-            usable = np.isfinite(better.scale + se) & (better.df > 0)
-            for name, span in outputs.spans.items():  # a missing response has a spread of its own
-                usable[span] &= not any(
-                    name in (n, n.removesuffix("_unobserved")) for n in problem.density.omitted
-                )
-            pivot = Pivot(*(np.where(usable, *pair) for pair in zip(better, pivot, strict=True)))
-        ends, df = ranges(problem, outputs, optimum.x), np.minimum(pivot.df, 1e15)
+        ends, df = ranges(problem, like or outputs, optimum.x), np.minimum(pivot.df, 1e15)
         link = np.where(self.pivots.are_straight(outputs), [[-np.inf], [np.inf]], ends)
-        limits = wald_limits(pivot.centre, stdtrit(df, 0.5 + ci_prob / 2) * pivot.scale, link)
+        limits = wald_limits(pivot.centre, t_quantile(df, 0.5 + ci_prob / 2) * pivot.scale, link)
         limits = np.where(link == ends, limits, np.clip(limits, *ends))
-        testable = tested & (ends[0] < 0) & (ends[1] > 0) & (pivot.scale > 0)
+        testable = (ends[0] < 0) & (ends[1] > 0) & (pivot.scale > 0)
         p_value = np.where(testable, 2 * stdtr(df, -np.abs(pivot.centre / pivot.scale)), np.nan)
-        rows = np.vstack([limits, p_value])
+        return np.vstack([limits, p_value])
+
+    def profiled(self, outputs: Outputs, rows: np.ndarray, ci_prob: float) -> np.ndarray:
+        """`wald`'s rows, with profiles in place of those that are too skewed for it."""
+        plain = (
+            type(outputs) is Outputs and len(outputs.wrt) == 1 and rows.shape[1] <= MOST_SCREENED
+        )
+        if (
+            not (plain and self.pivots.is_model_based)
+            or self.source.normal.linear
+            or self.pivots.mixed
+        ):
+            return rows
+        better = np.full(rows.shape, np.nan)
+        self._fill_by_profiles(better, outputs, ci_prob, False)
+        return np.where(np.isnan(better + rows), rows, better)
+
+    def _by_pivots(self, outputs: Outputs, plain: Table, ci_prob: float, tested: bool) -> Table:
+        estimate, se = np.hstack([plain[name] for name in outputs.graphs])
+        rows = self.wald(outputs, self.pivot(outputs, estimate, se), ci_prob)
+        rows[2] = rows[2] if tested else np.nan
         return {name: rows[:, span] for name, span in outputs.spans.items()}
 
     @np.errstate(all="ignore")
@@ -133,6 +168,7 @@ class Intervals:
             self._fill_by_profiles(rows, outputs, ci_prob, False)
         return {name: rows[:, span] for name, span in outputs.spans.items()}
 
+    @np.errstate(all="ignore")
     def _fill_by_profiles(
         self, rows: np.ndarray, outputs: Outputs, ci_prob: float, tested_only: bool
     ) -> None:

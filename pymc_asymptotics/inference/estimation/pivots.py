@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_asymptotics.errors import ModelError
+from pymc_asymptotics.fitting.covariance.choice import Covariance
 from pymc_asymptotics.fitting.covariance.units import sampling_weights
-from pymc_asymptotics.fitting.delta import delta
+from pymc_asymptotics.fitting.delta import Estimate, delta
+from pymc_asymptotics.fitting.latent_variance import pieces
 from pymc_asymptotics.fitting.reml import reml_optimum
 from pymc_asymptotics.fitting.small_sample.normal_theory import NormalTheory
 from pymc_asymptotics.fitting.small_sample.smallness import MOST_DIRECTIONS, Smallness
@@ -16,6 +18,7 @@ from pymc_asymptotics.inference.estimation.source import Source
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.objectives.outputs import Outputs
 
+MOST_DEGREES = 5000  # quantities that each get a sandwich's degrees of freedom of their own
 MOST_SCREENED = 64  # quantities that are judged one by one; of more, a few speak for all
 
 
@@ -88,22 +91,39 @@ class Pivots:
         change = outputs.flat(x + step, *u) - outputs.flat(x, *u)
         return np.isclose(change, straight, 1e-5, 0) & (change != 0)
 
+    @cached_property
+    def inflation(self) -> float:
+        """The factor by which maximum likelihood has made a normal variance too small."""
+        if self.source.target != "likelihood" or self.source.reml or self.mixed:
+            return 1.0
+        if linear := self.source.normal.linear:
+            return linear.rows / linear.residual_df
+        small = self.is_model_based and self.is_small
+        return 1 / (1 - self.smallness.dispersion[0].max(initial=0)) if small else 1.0
+
+    def estimate(self, outputs: Outputs) -> Estimate:
+        """With the covariance that the pivots are in proportion to."""
+        problem, optimum, _ = self.source.solution
+        if self.mixed:
+            return delta(problem, self.mixed[1], outputs)
+        return delta(problem, optimum, outputs, self.source.covariance.root)
+
     @np.errstate(all="ignore")
     def of(self, outputs: Outputs) -> Pivot | None:
         """None where the estimate, its standard error and the normal serve."""
         source, (problem, optimum, _) = self.source, self.source.maximum
         if source.covariance.robust:
-            found = delta(problem, source.solution.optimum, outputs)
-            se = delta(problem, source.solution.optimum, outputs, source.covariance.root).se
-            return Pivot(found.value, se, source.covariance.degrees(found.jacobian))
+            found = self.estimate(outputs)
+            slopes = found.slopes(source.solution.optimum.root.T)
+            return Pivot(found.value, found.se, _degrees(source.covariance, slopes))
         if not self.is_model_based:
             return None
         if linear := source.normal.linear:
             found, df = delta(problem, optimum, outputs), linear.residual_df
             return Pivot(found.value, found.se * np.sqrt(linear.rows / df), df + 0 * found.se)
         if self.mixed:
-            theory, estimate = self.mixed
-            found, factor = delta(problem, estimate, outputs), np.linalg.cholesky(theory.adjusted)
+            theory, found = self.mixed[0], self.estimate(outputs)
+            factor = np.linalg.cholesky(theory.adjusted)
             contrasts = np.linalg.solve(factor.T, found.jacobian[: len(factor)]).T
             variance, spread = theory.spread(contrasts)
             return Pivot(found.value, found.se, 2 / (spread * (variance / found.se**2) ** 2))
@@ -116,3 +136,13 @@ class Pivots:
         return Pivot(
             found.value, found.se / np.sqrt(1 - bias), 2 * (1 - bias) / spread + 0 * found.se
         )
+
+
+def _degrees(covariance: Covariance, slopes: np.ndarray) -> np.ndarray:
+    """Of very many quantities, each takes those of the nearest in direction among a sample."""
+    if slopes.shape[1] <= MOST_DEGREES:
+        return covariance.degrees(slopes)
+    units = slopes / (np.linalg.norm(slopes, axis=0) + 1e-300)
+    sample = units[:, np.random.default_rng(0).choice(units.shape[1], MOST_DEGREES // 10)]
+    nearest = [np.abs(units[:, at].T @ sample).argmax(1) for at in pieces(units.shape[1], 500)]
+    return covariance.degrees(sample)[np.concatenate(nearest)]

@@ -5,8 +5,12 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pymc_asymptotics.fitting.coefficients import Coefficients
 from pymc_asymptotics.fitting.covariance.choice import Covariance, covariance_of
+from pymc_asymptotics.fitting.covariance.pooling import Pool
+from pymc_asymptotics.fitting.delta import delta
 from pymc_asymptotics.fitting.integration import refined
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
 from pymc_asymptotics.fitting.reml import reml_optimum, reml_solution
@@ -14,6 +18,7 @@ from pymc_asymptotics.fitting.search import Solution
 from pymc_asymptotics.fitting.small_sample.normal import NormalModel
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.model.density import Target
+from pymc_asymptotics.objectives.outputs import Outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +68,16 @@ class Source:
     def covariance(self) -> Covariance:
         problem, optimum, _ = self.solution
         return covariance_of(problem, optimum, self.covariance_type, self.clusters)
+
+    @cached_property
+    def pool(self) -> Pool | None:
+        """The other states of any discrete parameters."""
+        problem = self.solution.problem
+        return Pool.of(self.wrapped.problem(problem.target), self.wrapped.states, problem)
+
+    def estimated(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        """Any quantities' estimates and standard errors, as the fit reports its own."""
+        problem, optimum, _ = self.solution
+        found = delta(problem, optimum, outputs, self.covariance.root)
+        others = np.linalg.norm(self.pool.root(outputs), axis=0) if self.pool else 0
+        return found.value.copy(), np.hypot(found.se, others)

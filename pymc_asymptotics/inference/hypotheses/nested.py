@@ -10,11 +10,12 @@ from scipy.linalg import qr
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import AsymptoticsError, HypothesisError
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.counts import identified
 from pymc_asymptotics.fitting.integration import comparable
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.refit import Refit
 from pymc_asymptotics.fitting.regularity.irregular import require_maximum
-from pymc_asymptotics.fitting.search import Solution, restarted
+from pymc_asymptotics.fitting.search import restarted
 from pymc_asymptotics.fitting.wrap import Wrapped
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.inference.hypotheses.calibration.bootstrap import Simulate, simulated
@@ -32,22 +33,14 @@ from pymc_asymptotics.inference.hypotheses.caveats import (
     support_boundaries,
 )
 from pymc_asymptotics.inference.hypotheses.embedding import Embedding, embed
-from pymc_asymptotics.inference.hypotheses.language.expression import (
-    equations_from,
-    require_continuous,
-)
+from pymc_asymptotics.inference.hypotheses.equations import equations_from, require_continuous
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.probes import idle, lengths, off_edges
 from pymc_asymptotics.inference.hypotheses.unit_root import unit_root
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE
-from pymc_asymptotics.numerics.optimize.classify import interior, lasting_flat
+from pymc_asymptotics.numerics.optimize.classify import interior
 
 SAME_MAXIMUM = 2e-3  # in log-likelihood; an edge is held only near enough to compute
-
-
-def _dimension(fit: Solution) -> int:
-    problem, optimum, _ = fit
-    return len(optimum.x) - lasting_flat(problem.objective, optimum, problem.space).shape[1]
 
 
 class Nested:
@@ -68,14 +61,14 @@ class Nested:
     @cached_property
     def embedding(self) -> Embedding | None:
         """Raises if the models are not nested, and is None if that cannot be told."""
-        if self.larger.problem.density.size <= _dimension(self.smaller):
+        if self.larger.problem.density.size <= identified(self.smaller):
             raise self._not_smaller()
         return embed(self.smaller, self.larger, self.renaming)
 
     def _not_smaller(self) -> HypothesisError:
         return HypothesisError(
-            f"The null model has {_dimension(self.smaller)} identified parameters and the other "
-            f"{_dimension(self.larger)}, so it is not nested in it as a smaller model. Pass the "
+            f"The null model has {identified(self.smaller)} identified parameters and the other "
+            f"{identified(self.larger)}, so it is not nested in it as a smaller model. Pass the "
             "smaller model first, or compare the two by the `.aic` of `pma.find_mle`."
         )
 
@@ -83,7 +76,7 @@ class Nested:
     def _singular(self) -> bool:
         """An edge that no single coordinate leads to shows only as a lost dimension."""
         found = self.embedding
-        return found is not None and (found.singular or 0 < found.rank < _dimension(self.larger))
+        return found is not None and (found.singular or 0 < found.rank < identified(self.larger))
 
     @cached_property
     def equivalent(self) -> Null | None:
@@ -125,10 +118,10 @@ class Nested:
 
     @cached_property
     def df(self) -> int:
-        found, dimension = self.embedding, _dimension(self.larger)
+        found, dimension = self.embedding, identified(self.larger)
         if found and found.singular:  # the larger fit may have lost the same parameters
             dimension = max(dimension, found.rank or len(found.x) * (not self._gains))
-        if (df := dimension - _dimension(self.smaller)) <= 0:
+        if (df := dimension - identified(self.smaller)) <= 0:
             raise self._not_smaller()
         return df
 

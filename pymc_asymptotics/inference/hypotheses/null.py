@@ -25,7 +25,7 @@ from pymc_asymptotics.inference.hypotheses.caveats import (
     singular_information,
     support_boundaries,
 )
-from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, equations_of
+from pymc_asymptotics.inference.hypotheses.equations import equations_from, equations_of
 from pymc_asymptotics.inference.hypotheses.probes import SPARE, Probes, drawn
 from pymc_asymptotics.inference.hypotheses.unit_root import lagged_unit_root, unit_root
 from pymc_asymptotics.model import families

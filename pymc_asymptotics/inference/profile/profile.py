@@ -26,7 +26,7 @@ from pymc_asymptotics.inference.hypotheses.caveats import (
     nuisance_on_boundary,
     support_boundaries,
 )
-from pymc_asymptotics.inference.hypotheses.language.expression import equations_from, scalar_of
+from pymc_asymptotics.inference.hypotheses.equations import equations_from, scalar_of
 from pymc_asymptotics.inference.hypotheses.testing import LR, NullTest
 from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
 from pymc_asymptotics.inference.profile.cutoffs import default_cutoffs

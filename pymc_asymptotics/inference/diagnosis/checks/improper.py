@@ -13,6 +13,7 @@ from pymc_asymptotics.fitting.regularity.propriety import (
 )
 from pymc_asymptotics.inference.diagnosis.evidence import (
     along_path,
+    coordinate_labels,
     point_count,
     towards_boundary,
     with_chart,
@@ -50,7 +51,8 @@ def _along_lines(problem: Problem, optimum: Optimum) -> Finding | None:
 def _in_margins(problem: Problem, optimum: Optimum) -> Finding | None:
     if (finding := marginal_impropriety(problem, optimum, WALK_SECONDS)) is None:
         return None
-    label = problem.density.coordinate_names()[finding.evidence["coordinate"]]
+    label = coordinate_labels(problem)[at := finding.evidence["coordinate"]]
+    axis = f"{label}, on a log or logit scale" if problem.space.logarithmic[at] else label
     places, heights = finding.evidence["walk"]
     series = {"marginal": Series(places, heights, "both")}
-    return with_chart(finding, Chart(f"improper: {label}", label, "marginal log-posterior", series))
+    return with_chart(finding, Chart(f"improper: {label}", axis, "marginal log-posterior", series))

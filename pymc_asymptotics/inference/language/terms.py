@@ -1,9 +1,10 @@
-"""From a parsed hypothesis to a graph of the model's parameters."""
+"""From a parsed expression to a graph of a model's quantities."""
 
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +13,9 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_asymptotics.display.words import listing
-from pymc_asymptotics.errors import HypothesisError, ModelError
-from pymc_asymptotics.fitting.problem import Problem
-from pymc_asymptotics.graph.derivatives import flatten
-from pymc_asymptotics.graph.sparsity.pattern import dependencies
-from pymc_asymptotics.inference.hypotheses.angles import unwound
-from pymc_asymptotics.inference.hypotheses.language.syntax import Node, Parser, mistake
-from pymc_asymptotics.objectives.constrained.equations import Equations
+from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.inference.language.syntax import Node, Parser, mistake
+from pymc_asymptotics.model.labels import Labels
 
 MAX_EQUATIONS = 5000
 FUNCTIONS: dict[str, Any] = {
@@ -74,14 +70,27 @@ def _close(word: str, choices: Iterable[str]) -> str:
     return f"The choices are {', '.join(map(repr, choices[:12]))}{', ...' * (len(choices) > 12)}."
 
 
+class Scope(ABC):
+    """What the names in a text stand for."""
+
+    names: Sequence[str]
+    labels: Labels
+    observed: Container[str] = ()
+
+    @abstractmethod
+    def term(self, name: str) -> Term: ...
+
+    def refusal(self, name: str, positions: np.ndarray) -> str | None:
+        """Why these elements cannot be used, if they cannot."""
+        return None
+
+
 class Builder:
     """Builds the terms of one text."""
 
-    def __init__(self, problem: Problem, text: str) -> None:
-        self.problem, self.parser = problem, Parser(text)
-        self.names = {
-            unicodedata.normalize("NFC", name): name for name in problem.density.quantities
-        }
+    def __init__(self, scope: Scope, text: str) -> None:
+        self.scope, self.parser = scope, Parser(text)
+        self.names = {unicodedata.normalize("NFC", name): name for name in scope.names}
 
     def fail(self, node: Node, message: str) -> HypothesisError:
         return mistake(self.parser.text, node.at, message)
@@ -113,16 +122,16 @@ class Builder:
         return shape
 
     def _variable(self, node: Node) -> Term:
-        problem, name = self.problem, self.names.get(node.text)
+        scope, name = self.scope, self.names.get(node.text)
         if name is None and node.text in ("inf", "pi") and node.index is None:
             return Term(pt.constant(np.inf if node.text == "inf" else np.pi, dtype="float64"), ())
         if name is None:
-            what = "observed data" if node.text in problem.snapshot.observed else "not in the model"
+            what = "observed data" if node.text in scope.observed else "not in the model"
             raise self.fail(node, f"{node.text!r} is {what}. {_close(node.text, self.names)}")
-        graph, shape = problem.density.quantities[name], problem.quantities.shapes[name]
+        graph, shape = (whole := scope.term(name)).graph, whole.shape
         positions = np.arange(int(np.prod(shape))).reshape(shape)
         if node.index is not None:
-            axes = problem.snapshot.labels.axes(name, shape)
+            axes = scope.labels.axes(name, shape)
             if len(node.index) > len(axes):
                 takes = f"{len(axes)} label{'s' * (len(axes) != 1)}"
                 hint = " Quote a label that has a comma." * bool(axes)
@@ -133,22 +142,12 @@ class Builder:
             ]
         if not np.size(positions):
             raise self.fail(node, f"This picks no element of {name!r}.")
-        if name in problem.density.omitted or self._reads_latents(graph, positions):
-            raise self.fail(
-                node,
-                f"{name!r} is, or depends on, a latent variable, which is integrated out. Test "
-                "its scale instead, or make it a parameter with `pma.wrap(model, latent=[...])`.",
-            )
+        if reason := scope.refusal(name, positions):
+            raise self.fail(node, reason)
         picked = (
             pt.cast(graph, "float64").ravel()[positions] if shape else pt.cast(graph, "float64")
         )
         return Term(picked, np.shape(positions))
-
-    def _reads_latents(self, graph: Variable, positions: np.ndarray) -> bool:
-        if not self.problem.density.latents:
-            return False
-        schedule = self.problem.context().trace([graph.ravel()[np.ravel(positions)]])
-        return bool(len(dependencies(schedule, [1])[0].columns()))
 
     def _position(
         self, node: Node, name: str, label: str, dim: str, index: pd.Index
@@ -197,100 +196,9 @@ def _matches(label: str, index: pd.Index) -> np.ndarray:
     return found
 
 
-def _difference(builder: Builder, node: Node, left: Term, right: Term) -> Variable:
-    """An infinite value is the edge at which the reciprocal is zero."""
-    builder.common_shape(node, [left, right])
-    for finite, other in ((left, right), (right, left)):
-        if np.all(np.isposinf(getattr(other.graph, "data", 0))):
-            return 1 / finite.graph
-    return left.graph - right.graph
-
-
-def equations_of(problem: Problem, h0: Any) -> tuple[str, Variable]:
-    """A hypothesis in words, and lhs - rhs of all its equations as one vector."""
-    if isinstance(h0, str):
-        builder = Builder(problem, h0)
-        pairs = builder.parser.equations()
-        parts = [_difference(builder, b, builder.build(a), builder.build(b)) for a, b in pairs]
-        return " ".join(h0.split()), flatten(parts)
-    if not isinstance(h0, Mapping) or not h0:
-        raise HypothesisError(
-            "A hypothesis is a text such as 'beta[age] = 0' or a dict such as {'beta': 0}, "
-            f"not {type(h0).__name__ if h0 != {} else 'an empty dict'}."
-        )
-    words, parts = [], []
-    for key, value in h0.items():
-        if not isinstance(text := getattr(key, "name", key), str):
-            raise HypothesisError(f"A key must be a name or a model variable, not {key!r}.")
-        builder, node, left = _side(problem, text)
-        if isinstance(value, str):
-            right = _side(problem, value)[2]
-        else:
-            right = _number(problem, text, value, left)
-            value = np.array2string(
-                right.graph.data, threshold=8, separator=", ", formatter={"float": "{:g}".format}
-            )
-        words.append(f"{text} = {value}")
-        parts.append(_difference(builder, node, left, right))
-    return ", ".join(words), flatten(parts)
-
-
-def _number(problem: Problem, name: str, value: Any, left: Term) -> Term:
-    if isinstance(value, pd.Series) and name in problem.density.quantities and len(left.shape) == 1:
-        value = value.reindex(*problem.snapshot.labels.axes(name, left.shape).values())
-    try:
-        value = np.asarray(value, float)
-    except OverflowError, TypeError, ValueError:
-        value = np.array(np.nan)
-    if np.isnan(value).any() or not value.size:
-        raise HypothesisError(f"The value for {name!r} must be a number, or one for each element.")
-    return Term(pt.constant(value), value.shape)
-
-
-def _side(problem: Problem, text: str) -> tuple[Builder, Node, Term]:
+def expression(scope: Scope, text: str) -> tuple[Builder, Node, Term]:
     """An expression, or a variable's bare name however odd."""
-    builder = Builder(problem, text)
+    builder = Builder(scope, text)
     whole = builder.parser.text in builder.names
     node = Node("name", 0, builder.parser.text) if whole else builder.parser.expression()
     return builder, node, builder.build(node)
-
-
-def scalar_of(problem: Problem, target: Any) -> tuple[str, Variable]:
-    """One number, as a vector of length one."""
-    text = getattr(target, "name", target)
-    if not isinstance(text, str):
-        raise HypothesisError(f"The target must be a text such as 'beta[age]', not {target!r}.")
-    builder, node, term = _side(problem, text)
-    if np.prod(term.shape) != 1:
-        raise builder.fail(
-            node, f"A profile is of one number, and this has shape {term.shape}. Index it."
-        )
-    return text.strip(), flatten([term.graph])
-
-
-def require_continuous(problem: Problem) -> None:
-    if problem.state:
-        raise ModelError(
-            f"Tests and profiles need continuous parameters, and {listing(problem.state)} is "
-            "discrete. Fix it with `pm.do`, or compare its states with `pma.laplace`."
-        )
-
-
-def equations_from(problem: Problem, graph: Any) -> Equations:
-    require_continuous(problem)
-    density = problem.density
-    graph = unwound(graph) if density.circular.any() else graph
-    context = problem.context().fixing({density.u: density.latent_start})
-    [size] = context.trace([graph]).outputs[0].shape or (0,)
-    if size > MAX_EQUATIONS:
-        raise HypothesisError(
-            f"The hypothesis is {size:,} equations; the limit is {MAX_EQUATIONS:,}."
-        )
-    return Equations(context, graph, density.theta, _typical_steps(problem))
-
-
-def _typical_steps(problem: Problem) -> np.ndarray:
-    """A prior sd, unless that is so vague that a step of it would saturate the likelihood."""
-    curvature = np.abs(np.diag(problem.objective.hessian(problem.start())))
-    capped = np.fmin(problem.prior_width, 20 / np.sqrt(curvature + 1e-300))
-    return np.where(problem.space.logarithmic | (capped == 0), problem.prior_width, capped)
