@@ -1,4 +1,4 @@
-"""The coefficients of a linear predictor, on the scale on which it is linear in them."""
+"""The coefficients of a linear predictor, on the scale on which it is linear; and the scales."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.model import families
 from pymc_asymptotics.model.coefficients import coefficients_of
+from pymc_asymptotics.model.concavity import search_kinds
 from pymc_asymptotics.numerics.differences import along
+from pymc_asymptotics.numerics.optimize.starts import SCALE
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,19 @@ class Coefficients:
     def among_latents(self, restricted: Problem) -> np.ndarray:
         """Their positions in a problem that integrates them out."""
         return np.concatenate([np.r_[restricted.density.latents[n].span] for n in self.names])
+
+
+def scales_of(problem: Problem) -> set[str]:
+    """The bounded parameters that set a spread or a shape, and no mean."""
+    snapshot, structure = problem.snapshot, problem.density.structure
+    kinds, means = search_kinds(structure, [*problem.density.latents], False), set[str]()
+    for name in problem.density.data_names:
+        arguments = structure.arguments[name]
+        located = name in snapshot.observed and snapshot.family(name) in families.LOCATION_SCALE
+        means |= structure.sources(arguments[-2:-1] if located else arguments)
+    bounded = set(problem.density.owners(problem.space.logarithmic))
+    bounded -= {
+        n for n in bounded if getattr(snapshot.transforms[n], "name", "") == families.ORDERED
+    }
+    spreads = {name for name in bounded if kinds[name] == SCALE or name not in means}
+    return spreads - set(Coefficients.of(problem).names)

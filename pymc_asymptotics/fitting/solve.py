@@ -93,9 +93,13 @@ def state_masses(problem: Problem, states: Sequence[np.ndarray]) -> np.ndarray:
     for rows in np.array_split(np.arange(len(x)), -(-x.size // 2000)):
         objective = problem.objective.with_data(*(each[rows] for each in states))
         slopes = objective.gradients(x[rows] + np.vstack([0 * steps[:1], steps])[:, None])[1]
-        bends = ((slopes[:1] - slopes[1:]) * np.diag(steps)).swapaxes(0, 1) * 1e10
-        curvatures = np.linalg.eigvalsh(np.nan_to_num(bends + bends.mT, posinf=0, neginf=0) / 2)
-        volumes.append(-np.log(np.maximum(curvatures, 0.25)).sum(1) / 2)  # at most two prior sds
+        slopes = np.nan_to_num(slopes * problem.prior_width, posinf=0, neginf=0)
+        bends = (slopes[:1] - slopes[1:]).swapaxes(0, 1) / 1e-5
+        curvatures, axes = np.linalg.eigh((bends + bends.mT) / 2)
+        # The ascents shared one state's scale, so a much wider state may have stopped short.
+        curvatures = np.where(curvatures > 0, curvatures, 1.0)
+        rest = np.minimum(np.square(np.vecmat(slopes[0], axes)) / curvatures, 100)
+        volumes.append((rest - np.log(curvatures)).sum(1) / 2)
     return heights + np.concatenate(volumes)
 
 

@@ -15,7 +15,7 @@ from pytensor.gradient import DisconnectedType, NullTypeGradError, disconnected_
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.null_type import NullType
 from pytensor.graph.traversal import toposort
-from pytensor.scalar import get_scalar_type
+from pytensor.scalar import add, get_scalar_type
 from pytensor.tensor.elemwise import Elemwise
 
 KEPT = 1024  # rules, types and constants
@@ -71,7 +71,11 @@ def _elementwise(node: Apply, cotangent: Variable, wanted: list[int]) -> list[Va
 def _total(variable: Variable, terms: list[Variable]) -> Variable:
     if not terms:
         return disconnected_type()
-    return sum(terms[1:], terms[0]).astype(variable.type.dtype)
+    if len(terms) > 1 and all(type(term.type) is pt.TensorType for term in terms):
+        leaves = [get_scalar_type(term.type.dtype)() for term in terms]
+        terms = [_lifted(add(*leaves), dict(zip(leaves, terms, strict=True)), terms[0].type.ndim)]
+    total = sum(terms[1:], terms[0])
+    return total if total.type.dtype == variable.type.dtype else total.astype(variable.type.dtype)
 
 
 def reverse(cost: Variable, wrt: Sequence[Variable]) -> list[Variable]:

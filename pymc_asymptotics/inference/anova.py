@@ -21,6 +21,7 @@ from pymc_asymptotics.inference.estimation.pivots import Pivots
 from pymc_asymptotics.inference.estimation.source import Source
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import Verdict, asymptotic
 from pymc_asymptotics.inference.hypotheses.calibration.simulation import Calibration
+from pymc_asymptotics.inference.hypotheses.embedding import typical_points
 from pymc_asymptotics.inference.hypotheses.equations import Linear
 from pymc_asymptotics.inference.hypotheses.nested import Nested
 from pymc_asymptotics.inference.hypotheses.results import HypothesisTest
@@ -158,11 +159,13 @@ def _restricted(
         (source.normal.coefficients for source in (smaller, larger)),
         nested.embedding,
     )
-    own = first.at(smaller.maximum.optimum.x)
-    if (
-        found is None
-        or own.shape != (same := second.at(found.x)).shape
-        or not np.allclose(np.sort(own), np.sort(same), 1e-3, 1e-6)
+    same, points = (
+        np.sort(second.at(found.x)) if found else np.zeros(0),
+        typical_points(smaller.maximum),
+    )
+    if not any(
+        x.shape == same.shape and np.allclose(x, same, 1e-3, 1e-6)
+        for x in np.sort(first.at(points))
     ):
         raise HypothesisError(
             "These REML fits have different coefficients, so their likelihoods are of different "

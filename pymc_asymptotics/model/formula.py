@@ -25,7 +25,7 @@ def _closed(term: Any, columns: Collection[str]) -> Any:
 def with_terms(model: Any, change: Callable[[Any], Any]) -> Any:
     """An unbuilt copy. `change` gets a copy of each term, and returns its replacement or None."""
     model = copy.copy(model)
-    model.backend, model.built = None, False
+    model.backend, model.scaler, model.built = None, None, False
     model._components = {name: copy.copy(part) for name, part in model.parameters.items()}
     model._response_component = response = copy.copy(model._response_component)
     response.term = copy.copy(response.term)

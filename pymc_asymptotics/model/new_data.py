@@ -12,9 +12,12 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
+from pymc_asymptotics.graph.compat import op_name
+from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
+from pymc_asymptotics.model.families import CATEGORICAL
 from pymc_asymptotics.model.labels import Labels
-from pymc_asymptotics.model.snapshot import Snapshot, typed_like
+from pymc_asymptotics.model.snapshot import Snapshot, family_of, typed_like
 
 USE_DATA = (
     'Build the model with `x = pm.Data("x", values)` in place of each covariate\'s array, and '
@@ -59,13 +62,30 @@ class Rows:
         return None
 
 
-def _responses(snapshot: Snapshot) -> dict[str, Variable]:
-    """By the name that the user gave, whether or not PyMC has split off missing values."""
-    wholes = {name: snapshot.unmasked(name) for name in snapshot.observed}
-    return {
-        name if rv is snapshot.observed[name] else name.removesuffix("_observed"): rv
-        for name, rv in wholes.items()
-    }
+def _unmasked(argument: Variable) -> Variable:
+    """An argument before PyMC broadcast it and picked out the rows that are observed."""
+    if not argument.owner or op_name(argument.owner) != "AdvancedSubtensor":
+        return argument
+    whole, *indices = argument.owner.inputs
+    if not any(getattr(index.type, "dtype", "") == "bool" for index in indices):
+        return argument
+    return whole.owner.inputs[0] if whole.owner and op_name(whole.owner) == "Alloc" else whole
+
+
+def _responses(snapshot: Snapshot) -> tuple[dict[str, Variable], dict[str, np.ndarray]]:
+    """Each whole observed variable and its values, though PyMC has split missing ones off."""
+    responses, values = {}, {}
+    for name, rv in snapshot.observed.items():
+        stem, y = name.removesuffix("_observed"), snapshot.observations[name]
+        if f"{stem}_unobserved" in snapshot.free and stem in snapshot.deterministics:
+            start = {snapshot.values[n]: x for n, x in snapshot.start.items()}
+            [y] = evaluate([snapshot.deterministics[stem]], snapshot.data | start)
+            if (whole := snapshot.unmasked(name)) is rv:
+                size = y.shape[: y.ndim - rv.owner.op.ndim_supp]
+                whole = rv.owner.op(*map(_unmasked, rv.owner.inputs[2:]), size=size)
+            name, rv = stem, whole
+        responses[name], values[name] = rv, y
+    return responses, values
 
 
 def _array(name: str, value: Any, old: np.ndarray, columns: Any, missing: bool) -> np.ndarray:
@@ -133,14 +153,11 @@ def _covariates(labels: Labels, arrays: Mapping[str, np.ndarray]) -> dict[str, n
 
 def new_rows(snapshot: Snapshot, data: Any, coords: Mapping[str, Any] | None) -> Rows:
     """With no `data`, the fitted rows."""
-    model, responses = snapshot.model, _responses(snapshot)
+    model, (responses, whole) = snapshot.model, _responses(snapshot)
     shared = {v.name: v for v in model.data_vars if v in snapshot.data}
     old = {name: np.asarray(snapshot.data[v]) for name, v in shared.items()}
     arguments = [v for rv in responses.values() for v in rv.owner.inputs]
     read = {v.name for v in ancestors(arguments, list(snapshot.observed.values()))}
-    whole: dict[str, Any] = {n: snapshot.observations.get(n) for n in responses}
-    for name in [name for name, y in whole.items() if y is None]:
-        whole[name] = np.zeros(snapshot.missing_mask(f"{name}_observed").shape)
     observing = {
         v.name for n in snapshot.observed for v in ancestors([snapshot.value_variables[n]])
     }
@@ -184,6 +201,9 @@ def new_rows(snapshot: Snapshot, data: Any, coords: Mapping[str, Any] | None) ->
             for dim, size in zip(dims, whole[name].shape, strict=True)
         )
     deterministics = {n: model[n] for n in snapshot.deterministics if n not in responses}
+    for name, rv in responses.items():  # the mean of a category's code may say little
+        if family_of(rv) == CATEGORICAL and not rv.owner.inputs[-1].name:
+            deterministics.setdefault(f"{name}_probs", rv.owner.inputs[-1])
     shown = {n: x for n, x in (old | new).items() if n not in unread}
     return Rows(
         deterministics,

@@ -4,7 +4,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+from scipy.special import ndtr
 
 from pymc_asymptotics.graph.compat import mean_of
 from pymc_asymptotics.graph.rebuild import is_labelled, without_labels
@@ -16,12 +18,15 @@ MOST_COUNTS = 2000  # that are summed over
 
 
 def plain(rv: Variable) -> Variable:
-    """Without labels or censoring: a prediction is of the value, and not of what is recorded."""
+    """Without labels, or censoring at limits that belong to the fitted rows alone."""
     if is_labelled(rv):
         [rv] = without_labels([rv])
         while not hasattr(rv.owner.op, "ndim_supp"):
             rv = rv.owner.inputs[0]
-    return plain(rv.owner.inputs[0]) if family_of(rv) in families.CENSORED else rv
+    if family_of(rv) not in families.CENSORED:
+        return rv
+    limits = (v.data for v in ancestors(rv.owner.inputs[-2:]) if isinstance(v, pt.TensorConstant))
+    return rv.owner.inputs[0] if any(len(np.unique(x)) > 1 for x in limits) else rv
 
 
 def mean(rv: Variable) -> Variable:
@@ -35,37 +40,50 @@ def mean(rv: Variable) -> Variable:
         return sum(
             pt.shape_padright(weights[..., k], event) * mean(x) for k, x in enumerate(components)
         )
-    if family in families.TRUNCATED:
-        base = getattr(rv.owner.op, "base_rv_op", pt.random.normal)
-        if not isinstance(base, RandomVariable):
-            raise NotImplementedError
-        return _truncated(base, inputs[2:-2], *inputs[-2:])
-    return mean_of(rv)
+    if family == families.CATEGORICAL:
+        return inputs[-1] @ pt.arange(inputs[-1].shape[-1])
+    if family not in families.TRUNCATED | families.CENSORED:
+        return mean_of(rv)
+    (lower, upper), censored = inputs[-2:], family in families.CENSORED
+    op = inputs[0].owner.op if censored else getattr(rv.owner.op, "base_rv_op", pt.random.normal)
+    if not isinstance(op, RandomVariable):
+        raise NotImplementedError
+    base = op(*inputs[0].owner.inputs[2:] if censored else inputs[2:-2])
+    ndim = max(x.type.ndim for x in (base, lower, upper))
+    between = _continuous if base.type.dtype.startswith("float") else _counts
+    inside, below, above = between(base, lower, upper, ndim)
+    if not censored:
+        return inside
+    lower, upper = (pt.where(pt.isinf(x), 0, x) for x in (lower, upper))
+    return below * lower + above * upper + (1 - below - above) * inside
 
 
-def _truncated(
-    op: RandomVariable, arguments: list[Variable], lower: Variable, upper: Variable
-) -> Variable:
-    ndim = max(x.type.ndim for x in (*arguments, lower, upper))
-    base = op(*arguments)
-    if base.type.dtype.startswith("float"):
-        z, weights = np.polynomial.hermite_e.hermegauss(NODES)
-        low, high = (pt.exp(pm.logcdf(base, x)) for x in (lower, upper))
-        low, high = pt.where(pt.isinf(lower), 0, low), pt.where(pt.isinf(upper), 1, high)
-        kept = np.abs(z) < 6
-        levels = low + (high - low) * pm.math.invprobit(z[kept].reshape(-1, *[1] * ndim))
-        return pt.tensordot(weights[kept] / weights[kept].sum(), pm.icdf(base, levels), 1)
+def _continuous(base: Variable, lower: Variable, upper: Variable, ndim: int) -> list[Variable]:
+    """The mean between the limits, and the mass below and above them."""
+    low, high = (
+        pt.where(pt.isinf(x), x > 0, pt.exp(pm.logcdf(base, pt.where(pt.isinf(x), 1, x))))
+        for x in (lower, upper)
+    )
+    z, weights = np.polynomial.hermite_e.hermegauss(NODES)
+    z, weights = z[np.abs(z) < 6].reshape(-1, *[1] * ndim), weights[np.abs(z) < 6]
+    levels = pt.clip(low + (high - low) * ndtr(z), 1e-300, 1 - 1e-16)
+    values = pt.clip(pm.icdf(base, levels), lower, upper)
+    return [pt.tensordot(weights / weights.sum(), values, 1), low, 1 - high]
+
+
+def _counts(base: Variable, lower: Variable, upper: Variable, ndim: int) -> list[Variable]:
+    """The same, from the counts up to the upper limit or, if there is none, the lower."""
     first, last = (
         pt.get_underlying_scalar_constant_value(x, raise_not_constant=False) for x in (lower, upper)
     )
     if isinstance(first, Variable) or isinstance(last, Variable):
         raise NotImplementedError
-    # The counts that are allowed if they are few, and otherwise those that are cut off.
-    bounded = last < MOST_COUNTS
-    if not bounded and (np.isfinite(last) or first > MOST_COUNTS):
+    if (top := last + 1 if np.isfinite(last) else max(first, 0)) > MOST_COUNTS:
         raise NotImplementedError
-    counts = np.arange(max(first, 0), last + 1) if bounded else np.arange(max(first, 0))
-    counts = counts.astype(int).reshape(-1, *[1] * ndim)
-    masses = pt.exp(pm.logp(base, counts))
-    part, mass = (counts * masses).sum(0), masses.sum(0)
-    return part / mass if bounded else (mean(base) - part) / (1 - mass)
+    counts = np.arange(int(top)).reshape(-1, *[1] * ndim)
+    masses, cut = pt.exp(pm.logp(base, counts)), counts < first
+    below, lost = (masses * cut).sum(0), (masses * counts * cut).sum(0)
+    if not np.isfinite(last):
+        return [(mean(base) - lost) / (1 - below), below, 0 * below]
+    inside = (masses * ~cut).sum(0)
+    return [(masses * counts * ~cut).sum(0) / inside, below, 1 - below - inside]

@@ -182,13 +182,9 @@ class Snapshot:
         rv = self.rvs[name]
         return rv.owner.inputs[0] if family_of(rv) == PARTIAL else rv
 
-    def missing_mask(self, name: str) -> np.ndarray:
-        """For a part of a variable with missing values."""
-        return evaluate(self.arguments(name)[1:], self.data)[0]
-
     def missing_rows(self, name: str) -> np.ndarray | None:
         """Which of the whole's independent draws are missing; None if some are only in part."""
-        mask = self.missing_mask(name)
+        [mask] = evaluate(self.arguments(name)[1:], self.data)
         event = self.unmasked(name).type.ndim - self.rvs[name].owner.op.ndim_supp
         axes = tuple(range(event, mask.ndim))
         return mask.all(axes) if np.array_equal(mask.all(axes), mask.any(axes)) else None

@@ -82,9 +82,10 @@ def few_groups(problem: Problem) -> list[Finding]:
     counts = {name: max(snapshot.shapes[name], default=len(effects)) for name in effects}
     if not (few := tuple(name for name, count in counts.items() if count < FEW_GROUPS)):
         return []
+    sizes = listing([f"{counts[name]} in {name}" for name in few])
     message = (
-        f"{listing(few)} has only {min(counts.values())} groups, so large-sample theory is rough "
-        "for its scale and for anything that varies only between groups."
+        f"There are few groups ({sizes}), so large-sample theory is rough for their scale and for "
+        "anything that varies only between groups."
     )
     return [
         Finding(

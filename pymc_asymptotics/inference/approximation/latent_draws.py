@@ -20,9 +20,10 @@ CHEAP = 0.15  # estimated seconds that are not worth saving
 NEAR = 0.05  # the mean square, in conditional sds, by which a curvature may be taken off the mode
 TEST_POINTS = 8
 
-# The skew, as the mean's distance from the mode in sds, up to which a normal is good enough, and
-# up to which bending it is. A normal's 2.5% quantiles are off by about the skew.
-NORMAL, BENT = 0.2, 0.35
+# The skew, as the mean's distance from the mode in sds, that is not worth even cheap moves, up to
+# which a normal is good enough, and up to which bending it is. A normal's 2.5% quantiles are off by
+# about the skew.
+SLIGHT, NORMAL, BENT = 0.08, 0.2, 0.35
 
 # Parameters, a solution near them, the latents' modes there, and their means less those modes.
 type Piece = tuple[np.ndarray, Mode, np.ndarray, np.ndarray]
@@ -89,7 +90,7 @@ def _around_one_mode(
                 else noise.take(done + np.arange(len(own)), 0, mode="wrap")
             )
             centre = centre + skew
-            if non_gaussianity > (0.03 if cheap else BENT):
+            if non_gaussianity > (SLIGHT if cheap else BENT):
                 fixed = (*mode.data, own)
                 warm = extra > 0 and len(settled) >= len(z)
                 z, moves = (settled[: len(z)], 4) if warm else (z, 4 + extra)

@@ -74,13 +74,16 @@ def towards_boundary(finding: Finding, problem: Problem) -> Finding:
 
 
 def up_the_spike(finding: Finding, problem: Problem) -> Finding:
-    """From ordinary values of the coordinates that run off, through their first 15 e-folds."""
+    """From the trough, if there is one between ordinary values and the spike, upwards."""
     x, way = finding.evidence["point"], finding.evidence["direction"]
     if not way.any():
         return finding
-    depths = np.linspace(0, 15 / np.abs(way).max(), point_count(problem))
-    start = np.where(way != 0, problem.space.neutral, x)
-    return along_path(finding, problem, start + np.outer(depths, way))
+    depths = np.linspace(0, 23 / np.abs(way).max(), point_count(problem))
+    points = np.where(way != 0, problem.space.neutral, x) + np.outer(depths, way)
+    rising = np.diff(problem.objective.values(points)) > 0
+    last = np.flatnonzero(rising).max(initial=0) + 1  # rounding may end the rise
+    first = np.flatnonzero(~rising[:last]).max(initial=-1) + 1
+    return along_path(finding, problem, points[first : last + 1] if last > first + 1 else points)
 
 
 def between(

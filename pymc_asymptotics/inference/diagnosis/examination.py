@@ -28,6 +28,7 @@ class Examination:
     def __init__(self, wrapped: Wrapped, rng: np.random.Generator) -> None:
         self.wrapped, self.snapshot, self.rng = wrapped, wrapped.snapshot, rng
         self._outcomes: dict[str, Check] = {}
+        self.notes: list[str] = []
 
     def outcome(self, kind: Any) -> Check:
         """A check that a fit fails has failed here too, though its finding may be left out."""

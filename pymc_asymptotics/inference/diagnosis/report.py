@@ -8,7 +8,7 @@ import pandas as pd
 
 from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
 from pymc_asymptotics.display.plots.curves import Chart, Series, plot_charts
-from pymc_asymptotics.display.progress import progress
+from pymc_asymptotics.display.progress import doing, progress
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import silenced
 from pymc_asymptotics.findings import Finding
@@ -34,7 +34,7 @@ class Report(Displayed):
     latent : tuple of str
         The variables that were integrated out first.
     notes : tuple of str
-        What was assumed about the model, and what only tests need to allow for.
+        What was assumed about the model, and what the defaults already correct.
     """
 
     findings: tuple[Finding, ...]
@@ -113,6 +113,7 @@ def diagnose(
     exam, outcomes = Examination(wrapped, options.generator(random_seed)), {}
     with silenced(), progress(progressbar, "Diagnosing", len(check_modules())) as advance:
         for kind in check_modules():
+            doing(f"Diagnosing: {kind}")
             outcomes[kind] = exam.outcome(kind)
             advance()
     notes = [
@@ -121,11 +122,14 @@ def diagnose(
         for name in wrapped.potentials.ambiguous
     ]
     if "mle" in vars(exam):
-        notes += map(str, few_groups(exam.mle.problem))
+        notes += (
+            f"{each.message} The default tests and intervals allow for that."
+            for each in few_groups(exam.mle.problem)
+        )
     return Report(
         tuple(finding for outcome in outcomes.values() for finding in outcome.findings),
         {kind: outcome.status for kind, outcome in outcomes.items()},
         {kind: outcome.reason for kind, outcome in outcomes.items() if outcome.reason},
         wrapped.latent,
-        tuple(notes),
+        (*notes, *exam.notes),
     )

@@ -44,7 +44,7 @@ class Quantities(Scope):
 
     def term(self, name: str) -> Term:
         if name not in self.used:
-            with self.estimands.checked(name, graph := self.estimands.graph(name)):
+            with self.estimands.checked(name) as graph:
                 shape = self.estimands.evaluate(graph).shape
             self.used[name] = Term(pt.tensor(shape=shape, dtype="float64"), shape), graph
         return self.used[name][0]

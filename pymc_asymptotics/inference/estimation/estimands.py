@@ -20,7 +20,6 @@ from pymc_asymptotics.graph.evaluate.draws import stream
 from pymc_asymptotics.graph.evaluate.program import Program
 from pymc_asymptotics.graph.rebuild import no_compiler, rebuild, without_labels
 from pymc_asymptotics.inference.estimation.source import Source
-from pymc_asymptotics.model import families
 from pymc_asymptotics.model.new_data import Rows, new_rows
 from pymc_asymptotics.model.new_frame import group_effects, new_frame
 from pymc_asymptotics.model.new_groups import centre, from_normals
@@ -55,6 +54,7 @@ class Estimands:
             self.effects = [
                 name for name in self.snapshot.free if name in group_effects(self.snapshot)
             ]
+        self.start = dict(self.structure.context.examples)
         self._normals: dict[Variable, np.ndarray] = {}
         self._unknown: dict[Variable, str] = {}
         self._copies = self.snapshot.placeholders() | dict(rows.given)
@@ -82,8 +82,7 @@ class Estimands:
 
     def sampler(self, graphs: list[Variable]) -> Program:
         """A program of the placeholders, of any normals and then of a `stream`."""
-        start = {self.snapshot.values[name]: x for name, x in self.snapshot.start.items()}
-        return self.snapshot.sampler(start | self._normals, graphs)
+        return self.snapshot.sampler(self.start | self._normals, graphs)
 
     def shape(self, graph: Variable) -> tuple[int, ...]:
         return self.sampler([graph]).schedule.outputs[0].shape
@@ -105,9 +104,9 @@ class Estimands:
     def response(self, name: str) -> Variable:
         return self._parents_replaced(self.rows.responses[name])
 
-    def by_row(self, name: str, graph: Variable, *event: Any) -> Variable:
+    def by_row(self, name: str, graph: Variable) -> Variable:
         """An argument of a response, with a value for each row that is wanted."""
-        graph = pt.broadcast_to(graph, (*self.rows.shapes[name], *event))
+        graph = pt.broadcast_to(graph, self.rows.shapes[name])
         return graph if self.rows.kept is None else graph[: self.rows.kept]
 
     @cached_property
@@ -116,10 +115,9 @@ class Estimands:
 
     @no_compiler()
     def graph(self, name: str) -> Variable:
-        """A variable; for an observed one, its mean, or the probabilities of its categories."""
+        """A variable; for an observed one, its mean."""
         if name in self.rows.responses:
-            if (family := family_of(rv := self.response(name))) == families.CATEGORICAL:
-                return self.by_row(name, rv.owner.inputs[-1], rv.owner.inputs[-1].shape[-1])
+            family = family_of(rv := self.response(name))
             try:
                 return self.by_row(name, mean(rv))
             except NotImplementedError:
@@ -138,26 +136,29 @@ class Estimands:
         return bool(self.structure.sources([graph])) or self.reads_effects(graph)
 
     @contextmanager
-    def checked(self, name: str, graph: Variable) -> Iterator[None]:
-        """Turns arrays that do not fit together into a message that names them."""
-        roots = set(ancestors([graph]))
+    def checked(self, name: str) -> Iterator[Variable]:
+        """A variable's graph. Arrays that do not fit together give a message that names them."""
+        rows = self.rows
+        read = [self.response(name) if name in rows.responses else self.graph(name)]
+        roots = set(ancestors(read))
         if unknown := [effect for v, effect in self._unknown.items() if v in roots]:
             raise ModelError(
                 f"{name!r} reads {listing(map(repr, unknown))}, whose distribution gives no "
                 f"{self.latent} value. Use `latent='fitted'`."
             )
-        if omitted := self.structure.sources([graph]) & set(self.problem.density.omitted):
+        if omitted := self.structure.sources(read) & set(self.problem.density.omitted):
             raise ModelError(f"{name!r} reads the missing responses in {listing(omitted)}.")
-        behind = self.rows.left_behind(self.problem.snapshot, [graph])
+        behind = rows.left_behind(self.problem.snapshot, read)
         try:
+            graph = self.graph(name)
             # A single new row would otherwise be broadcast against the old ones.
-            if behind and {old for old, _ in self.rows.resized.values()} & {*self.shape(graph)}:
+            if behind and {old for old, _ in rows.resized.values()} & {*self.shape(graph)}:
                 raise ValueError
-            yield
+            yield graph
         except AsymptoticsError:
             raise
         except (AssertionError, IndexError, TypeError, ValueError) as error:
-            if not (new := [repr(v.name) for v in self.rows.data if v in roots]):
+            if not (new := [repr(v.name) for v in rows.data if v in roots]):
                 raise
             reason = behind or f"The new {listing(new)} do not fit the model: {error}."
             if isinstance(error, IndexError):

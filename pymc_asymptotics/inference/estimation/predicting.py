@@ -15,8 +15,6 @@ from pymc_asymptotics.inference.estimation.estimands import Estimands
 from pymc_asymptotics.inference.estimation.intervals import Intervals
 from pymc_asymptotics.inference.estimation.new_observations import predictive_limits
 from pymc_asymptotics.inference.estimation.prediction import Prediction
-from pymc_asymptotics.model import families
-from pymc_asymptotics.model.snapshot import family_of
 from pymc_asymptotics.objectives.outputs import Outputs
 
 
@@ -54,14 +52,17 @@ class Predictor:
 
     def confidence(self, name: str) -> np.ndarray:
         """Limits are found before the link, as R's are, so they keep their digits at its ends."""
-        estimands, graph = self.estimands, self.estimands.graph(name)
-        with estimands.checked(name, graph):
+        with (estimands := self.estimands).checked(name) as graph:
             if estimands.reads_effects(graph) or (inner := _before_link(estimands, graph)) is graph:
                 return self._wald(name, graph)
             rows = self._wald(name, inner)
             x = vector(rows[0].size)
             [outer] = rebuild([graph], {inner: x.reshape(rows.shape[1:]).astype(inner.type.dtype)})
-            link = Outputs(Context({x: rows[0].ravel()}, estimands.snapshot.data), {name: outer}, x)
+            link = Outputs(
+                Context({x: rows[0].ravel()}, estimands.snapshot.data | estimands.start),
+                {name: outer},
+                x,
+            )
             estimate, se, *limits = rows.reshape(4, -1)
             found = link.flat(estimate), np.abs(link.slopes((estimate,), se))
             return np.array([*found, *np.sort(link.flat(np.array(limits)), 0)]).reshape(
@@ -93,11 +94,7 @@ def predict(
             errors.append(error)
             notes.append(f"Left out: {error}")
             continue
-        if interval == "confidence" or name not in rows.responses:
-            continue
-        if family_of(estimands.response(name)) == families.CATEGORICAL:
-            notes.append(f"{name} is categorical, so its limits are for its probabilities.")
-        else:
+        if interval == "prediction" and name in rows.responses:
             limits = predictive_limits(intervals, estimands, name, predictor.ci_prob, rng)
             found[name] = np.array([found[name][0], *limits])
             observed.append(name)

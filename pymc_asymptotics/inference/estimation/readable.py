@@ -7,32 +7,13 @@ import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
 
-from pymc_asymptotics.fitting.coefficients import Coefficients
-from pymc_asymptotics.fitting.problem import Problem
+from pymc_asymptotics.fitting.coefficients import scales_of
 from pymc_asymptotics.inference.estimation.intervals import Intervals
 from pymc_asymptotics.model import families
-from pymc_asymptotics.model.concavity import search_kinds
-from pymc_asymptotics.numerics.optimize.starts import SCALE
 from pymc_asymptotics.numerics.threads import numerical_work
 
 MOST_DERIVED = 25  # elements of a Deterministic that is shown
 FEWEST_ROWS = 5  # of the data, from which a Deterministic of that length is taken for a column
-
-
-def _scales(problem: Problem) -> set[str]:
-    """The bounded parameters that set a spread or a shape, and no mean."""
-    snapshot, structure = problem.snapshot, problem.density.structure
-    kinds, means = search_kinds(structure, [*problem.density.latents], False), set[str]()
-    for name in problem.density.data_names:
-        arguments = structure.arguments[name]
-        located = name in snapshot.observed and snapshot.family(name) in families.LOCATION_SCALE
-        means |= structure.sources(arguments[-2:-1] if located else arguments)
-    bounded = set(problem.density.owners(problem.space.logarithmic))
-    bounded -= {
-        n for n in bounded if getattr(snapshot.transforms[n], "name", "") == families.ORDERED
-    }
-    spreads = {name for name in bounded if kinds[name] == SCALE or name not in means}
-    return spreads - set(Coefficients.of(problem).names)
 
 
 def _informative(table: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
@@ -72,7 +53,7 @@ def readable(
     """Captioned tables, and the names that they leave out."""
     problem, wrapped = intervals.source.solution.problem, intervals.source.wrapped
     snapshot, sources = problem.snapshot, problem.density.structure.sources
-    scales, values = _scales(problem), estimate.variables
+    scales, values = scales_of(problem), estimate.variables
     packed = {
         n
         for n in wrapped.parameters

@@ -46,7 +46,7 @@ class Embedding:
 
 def embed(smaller: Solution, larger: Solution, renaming: dict[str, str]) -> Embedding | None:
     """None if nesting can be neither shown nor ruled out."""
-    points = _typical_points(smaller)
+    points = typical_points(smaller)
     if found := _by_name(smaller, larger.problem, points):
         return found
     small, large = smaller.problem, larger.problem
@@ -80,7 +80,7 @@ def not_nested() -> HypothesisError:
     )
 
 
-def _typical_points(fit: Solution) -> np.ndarray:
+def typical_points(fit: Solution) -> np.ndarray:
     """Two near the estimate, at which no parameter is without effect by coincidence."""
     problem, optimum, _ = fit
     space, x, root = problem.space, optimum.x, optimum.root

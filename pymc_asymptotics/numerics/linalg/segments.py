@@ -5,6 +5,14 @@ import math
 import numpy as np
 from scipy import sparse
 
+LONG_RUN = 6  # neighbours with one target, from which summing in place beats a sparse product
+
+
+def _runs(targets: np.ndarray) -> np.ndarray:
+    """Where each target begins; nothing unless they are in order."""
+    steps = np.diff(targets, prepend=-1)
+    return np.flatnonzero(steps) if steps.min() >= 0 else steps[:0]
+
 
 class Summer:
     """Adds element i of the last axis into position `targets[i]` of a new one."""
@@ -12,8 +20,11 @@ class Summer:
     def __init__(self, targets: np.ndarray, size: int) -> None:
         self.size, self.count = size, len(targets)
         self._where: slice | np.ndarray | None = None
+        self._runs: np.ndarray | None = None
         if not self.count:
             self._where = targets
+        elif self.count >= LONG_RUN * size and len(runs := _runs(targets)) == size:
+            self._runs = runs
         elif np.all(np.diff(targets) > 0):
             unbroken = targets[-1] - targets[0] + 1 == self.count
             self._where = slice(targets[0], targets[-1] + 1) if unbroken else targets
@@ -23,6 +34,8 @@ class Summer:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         batch = values.shape[:-1]
+        if self._runs is not None:
+            return np.add.reduceat(values, self._runs, -1, values.dtype)
         if isinstance(self._where, slice) and self.count == self.size:
             return values
         if self._where is not None:

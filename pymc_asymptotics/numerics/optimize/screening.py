@@ -15,6 +15,7 @@ from pymc_asymptotics.numerics.optimize.starts import OSCILLATING, SCALE, scanne
 from pymc_asymptotics.numerics.sampling.proposal import Normal
 
 FEWEST_ASCENTS = 8
+FAR_SOLVE = 8  # how much longer latents take to solve for, far from where they were last known
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def rough_ascents(
         seeds = seeds[~returning(seeds / 2, np.inf * seeds)]
         afforded = count if search.starts else afford(seconds, each, FEWEST_ASCENTS, count)
         # A start from which the way home is not all uphill probably belongs to another maximum.
-        rest = seeds[afforded:][: afford(2 * seconds, 6 * cost.value, FEWEST_ASCENTS // 2, count)]
+        far = cost.value * (1 if objective.exact else FAR_SOLVE)
+        rest = seeds[afforded:][: afford(seconds, 3 * far, FEWEST_ASCENTS // 2, count)]
         path = whitened.values(np.multiply.outer([1, 0.65, 0.3], rest))
         dips = (np.diff(path, axis=0) < 0).any(0)
         z = np.vstack(

@@ -83,7 +83,7 @@ def emulate(
     proposal = Proposal([normal], 5 + size / 2)
     emulator, error, spent = Emulator(proposal, x, values), np.inf, len(x)
     while error >= tolerance and spent < most:
-        if error > HOPELESS and spent > most / 2:
+        if HOPELESS < error < np.inf and spent > most / 2:
             break
         weighted = WeightedDraws.draw(emulator, proposal, rng, 1000)
         for _ in range(2):

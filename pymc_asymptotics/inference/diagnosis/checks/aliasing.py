@@ -21,6 +21,7 @@ from pymc_asymptotics.numerics.optimize.starts import NONLINEAR
 
 ORDER = 90
 MOST_REPORTED = 3
+AT_ALL = 0.02  # standard errors; an ascent to a copy ends far closer
 
 
 def check(exam: Examination) -> list[Finding]:
@@ -40,13 +41,27 @@ def check(exam: Examination) -> list[Finding]:
         differing = differing_elements(problem, optimum, copy)
         names = variables_of(problem, differing)
         if len(found) < MOST_REPORTED and named.isdisjoint(names):
+            names = _moved(problem, optimum, copy)
             named |= set(names)
             symmetry = describe(problem, optimum.x, copy, differing)
             message = f"Separate points have exactly the same likelihood: {symmetry.words}. "
+            message += f"In all, that moves {listing(names, len(names))}. " * (len(names) > 1)
             evidence = {"point": optimum.x, "copy": copy}
             finding = Finding("aliasing", names, message + _masses(exam), symmetry.remedy, evidence)
             found.append(between(finding, problem, optimum.x, copy))
     return found
+
+
+def _moved(problem: Problem, optimum: Optimum, copy: np.ndarray) -> tuple[str, ...]:
+    """Every variable that differs at all in the copy, the latents too."""
+    estimate, density = delta(problem, optimum), problem.density
+    gaps = np.abs(estimate.at(copy) - estimate.at(optimum.x))
+    names = variables_of(problem, gaps > AT_ALL * np.nan_to_num(estimate.se) + 1e-9)
+    if not density.latents:
+        return names
+    here, there = (problem.marginal.mode(x) for x in (optimum.x, copy))
+    apart = np.abs(here.u - there.u)[0] * here.factor.diagonal[0] > AT_ALL
+    return *names, *(name for name, block in density.latents.items() if apart[block.span].any())
 
 
 def _copies(exam: Examination, problem: Problem, optimum: Optimum) -> list[np.ndarray]:

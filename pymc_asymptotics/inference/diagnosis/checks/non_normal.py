@@ -6,15 +6,19 @@ from scipy.special import ndtri
 from pymc_asymptotics.display.plots.curves import Chart, Series
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
+from pymc_asymptotics.fitting.coefficients import scales_of
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.inference.approximation.posterior import approximate
 from pymc_asymptotics.inference.diagnosis.evidence import coordinate_labels, with_chart
 from pymc_asymptotics.inference.diagnosis.examination import Examination
+from pymc_asymptotics.model.concavity import multipliers
 
 ORDER = 120
 TAIL = 0.025
 SAMPLING_SECONDS = 0.2
-TOO_MUCH = 2.5  # true over nominal tail mass; regular models reach about 1.6
+# True over nominal tail mass: what regular models reach, what is a fault, and what is one beside an
+# uncertain scale, which gives the others the tails of a t with few degrees of freedom.
+USUAL, TOO_MUCH, LIKE_T = 1.6, 2.5, 4.5
 
 
 def check(exam: Examination) -> list[Finding]:
@@ -23,13 +27,20 @@ def check(exam: Examination) -> list[Finding]:
     affordable = SAMPLING_SECONDS / (problem.objective.cost.value + 1e-9)
     count = int(np.clip(affordable, 1000, 4000))
     draws, z, ratios = _tails(exam, count)
+    limits = _limits(problem, ratios)
     # A close call gets more draws, so that the seed does not decide it.
-    close = np.abs(ratios - TOO_MUCH) < 3 * np.sqrt(TOO_MUCH / (TAIL * count))
+    close = np.abs(ratios - limits) < 3 * np.sqrt(ratios / (TAIL * count))
     if close.any() and affordable > count * (2 if latent else 1):
         draws, z, ratios = _tails(exam, int(min(affordable if latent else 3 * affordable, 24_000)))
-    bad = ratios > TOO_MUCH
     for name in exam.blamed("prior_excludes", "nonsmooth") & set(problem.density.parameters):
-        bad[problem.density.parameters[name].span] = False
+        ratios[problem.density.parameters[name].span] = 1
+    bad = ratios > limits
+    if mild := problem.density.owners((ratios > TOO_MUCH) & ~bad):
+        exam.notes.append(
+            f"The posterior of {listing(mild)} is skewed or heavy-tailed, as is usual when a scale "
+            "rests on few groups or rows. `laplace`, tests, profiles and `summary()` allow for "
+            "that; an estimate plus or minus two standard errors does not."
+        )
     if not bad.any():
         return []
     labels, worst = coordinate_labels(problem), int(np.argmax(ratios * bad))
@@ -46,7 +57,7 @@ def check(exam: Examination) -> list[Finding]:
         + _better_scale(problem, draws, worst),
         "Use `pma.laplace` with its default correction, and `pma.profile` in place of Wald "
         "intervals. More data, or a prior with lighter tails, brings the normal closer.",
-        {"tail_ratio": dict(zip(problem.density.coordinate_names(), ratios.tolist(), strict=True))},
+        {"tail_ratio": dict(zip(labels, ratios.tolist(), strict=True))},
     )
     levels = np.linspace(0.005, 0.995, 60)
     series = {
@@ -59,6 +70,19 @@ def check(exam: Examination) -> list[Finding]:
             Chart(f"non_normal: {labels[worst]}", "normal quantile", "posterior quantile", series),
         )
     ]
+
+
+def _limits(problem: Problem, ratios: np.ndarray) -> np.ndarray:
+    """For each coordinate, the ratio of tail masses from which it is a fault and not a note."""
+    density, scales = problem.density, scales_of(problem)
+    of_latents = multipliers(density.structure, [*density.latents]).union(
+        *(density.structure.parents[name] for name in density.latents)
+    )
+    skewed = not scales.isdisjoint(density.owners(ratios > USUAL))
+    limits = np.full(len(ratios), LIKE_T if skewed else TOO_MUCH)
+    for name in scales & of_latents:
+        limits[density.parameters[name].span] = np.inf
+    return limits
 
 
 def _tails(exam: Examination, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
