@@ -12,6 +12,7 @@ MAX_ROWS = 30
 ROWS_AT_EACH_END = 10
 GAP = "..."
 INTERVAL_COLUMNS = ("estimate", "lower", "upper")
+LOG_COLUMNS = ("logp", "aic", "bic")  # read by their differences
 OPTIONAL_COLUMNS = ("statistic", "df", "F", "df_denominator", "p_value")  # blank where undefined
 
 
@@ -42,23 +43,19 @@ def table_cells(table: pd.DataFrame) -> Cells:
 
 def _format_rows(table: pd.DataFrame) -> list[list[str]]:
     rows, ends = [], table.columns.isin(INTERVAL_COLUMNS)
-    blank = table.columns.isin(OPTIONAL_COLUMNS)
     for label, *values in table.itertuples(name=None):
         labels = label if isinstance(table.index, pd.MultiIndex) else (label,)
         fine = digits_to_tell_apart([v for v in compress(values, ends) if isinstance(v, float)])
-        cells = map(_format_cell, values, np.where(ends, fine, DIGITS), strict=True)
-        rows.append(
-            [
-                *map(str, labels),
-                *("" if b and c == "NaN" else c for b, c in zip(blank, cells, strict=True)),
-            ]
-        )
+        cells = map(_format_cell, table.columns, values, np.where(ends, fine, DIGITS), strict=True)
+        rows.append([*map(str, labels), *cells])
     return rows
 
 
-def _format_cell(value: object, digits: int) -> str:
+def _format_cell(column: object, value: object, digits: int) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if isinstance(value, float | np.floating):
-        return format_number(float(value), digits)
-    return "" if value is None else str(value)
+    if not isinstance(value, float | np.floating):
+        return "" if value is None else str(value)
+    if column in OPTIONAL_COLUMNS and np.isnan(value):
+        return ""
+    return f"{value:.2f}" if column in LOG_COLUMNS else format_number(float(value), digits)

@@ -16,7 +16,7 @@ STATUS_COLOURS = {"ok": "#1a7f37", "caution": "#9a6700", "problem": "#cf222e"}
 BLOCK = "margin:0.5em 0"
 SMALL_PRINT = f"{BLOCK};font-size:0.9em;opacity:0.8"
 REMEDY = "margin:0.2em 0 0 1.2em"
-CELL = "padding:0.15em 0.7em;border-bottom:1px solid #8884"
+CELL = "padding:0.15em 0.7em;border-bottom:1px solid #8884;white-space:nowrap"
 
 
 def render_html(panel: Panel) -> str:

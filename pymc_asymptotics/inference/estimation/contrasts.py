@@ -25,6 +25,8 @@ from pymc_asymptotics.model.new_frame import factor_levels, marginal_means
 from pymc_asymptotics.numerics.largest_t import LargestT
 from pymc_asymptotics.objectives.outputs import Outputs
 
+AS_NORMAL = 1e5  # degrees of freedom
+
 
 class Contrasts(pd.DataFrame):
     """A DataFrame of `estimate`, `se`, `df`, `lower`, `upper` and `p_value`, with a forest plot."""
@@ -156,7 +158,7 @@ def _table(
     columns = {
         "estimate": pivot.centre,
         "se": pivot.scale,
-        "df": pivot.df,
+        "df": np.where(pivot.df > AS_NORMAL, np.inf, pivot.df),
         "lower": lower,
         "upper": upper,
     }

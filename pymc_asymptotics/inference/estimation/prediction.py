@@ -128,8 +128,10 @@ class Prediction(Displayed):
             verdict += " The others are confidence intervals." * (
                 len(self.estimate) > len(self.observations)
             )
-        tables = tuple(("", self.summary([str(name)])) for name in list(self.estimate)[:4])
-        hidden = list(self.estimate)[4:]
+        rows = {str(name): x.shape[:1] for name, x in self.estimate.data_vars.items()}
+        shown = [name for name in rows if rows[name] == next(iter(rows.values()))][:3]
+        tables = tuple((name, self.summary([name])) for name in shown)
+        hidden = [name for name in rows if name not in shown]
         notes = self.notes + (f"`.summary()` also lists {listing(hidden)}.",) * bool(hidden)
         return Panel(
             "Prediction",

@@ -174,7 +174,7 @@ def _joint_distance(
         posterior.naturals.slopes((points[:, None],), np.eye(size)) @ whiten
     )[1]
     log_normal = volume - (np.square(z).sum(1) + size * np.log(2 * np.pi)) / 2
-    log_posterior = log_weights + weighted.proposal.values(points) - weighted.log_evidence
+    log_posterior = weighted.heights[:8000] - weighted.log_evidence
     return float(
         softmax(log_weights) @ np.nan_to_num(np.maximum(-np.expm1(log_normal - log_posterior), 0))
     )
