@@ -10,6 +10,7 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.coefficients import coefficients_of
 from pymc_asymptotics.model.concavity import search_kinds
+from pymc_asymptotics.model.snapshot import family_of
 from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.optimize.starts import SCALE
 
@@ -69,7 +70,9 @@ def scales_of(problem: Problem) -> set[str]:
     kinds, means = search_kinds(structure, [*problem.density.latents], False), set[str]()
     for name in problem.density.data_names:
         arguments = structure.arguments[name]
-        located = name in snapshot.observed and snapshot.family(name) in families.LOCATION_SCALE
+        rv = snapshot.unmasked(name) if name in snapshot.observed else None
+        rv = rv.owner.inputs[0] if rv is not None and family_of(rv) in families.CENSORED else rv
+        located = rv is not None and family_of(rv) in families.LOCATION_SCALE | families.NORMAL
         means |= structure.sources(arguments[-2:-1] if located else arguments)
     bounded = set(problem.density.owners(problem.space.logarithmic))
     bounded -= {

@@ -10,6 +10,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.random.variable import shared_rng
 from pytensor.tensor.type_other import NoneConst
 
 # These change no value. A `pm.Deterministic` is one of them.
@@ -101,3 +102,8 @@ def mean_of(rv: Variable) -> Variable:
         return _mean(op, rv, *(NoneConst if x is size else x for x in rv.owner.inputs))
     except UndefinedMomentException as error:
         raise NotImplementedError from error
+
+
+def redrawn(op: Any, arguments: list[Variable], size: Any = None) -> Variable:
+    """A random variable from its Op's own arguments, which calling the Op may read otherwise."""
+    return op.make_node(shared_rng(seed=None), size, *arguments).default_output()

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import pytensor.tensor as pt
+from pytensor.compile.ops import view_op
 from pytensor.gradient import NullTypeGradError, disconnected_type
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.graph.utils import MethodNotDefined
 
@@ -62,6 +63,9 @@ def gradient(cost: Variable, wrt: Variable) -> Variable:
 
 
 def inner(a: Variable, b: Variable) -> Variable:
+    """On a subset of rows `a` is shorter than its type says, so `b` then has its length hidden."""
+    if a.type.ndim == b.type.ndim == 1 and len({*a.type.shape, *b.type.shape} - {None, 1}) > 1:
+        [b] = Apply(view_op, [b], [pt.vector(dtype=b.type.dtype)]).outputs
     return (a * b).sum()
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import fdtri
 
 from pymc_asymptotics.display.panel import Displayed, Panel, status_of
+from pymc_asymptotics.display.progress import patiently
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, OptionError, silenced, warn_of
 from pymc_asymptotics.findings import Finding
@@ -70,6 +71,7 @@ class Anova(Displayed):
 
 
 @numerical_work()
+@patiently("Testing")
 def anova(
     *models: Any,
     calibration: str = "auto",

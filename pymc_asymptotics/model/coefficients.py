@@ -15,7 +15,7 @@ def coefficients_of(structure: Structure, latent: Collection[str]) -> tuple[str,
     kinds, scales = search_kinds(structure, latent, False), multipliers(structure, latent)
     for name in (*snapshot.observed, *latent):
         arguments = structure.arguments[name]
-        if snapshot.family(name) in families.LOCATION_SCALE | families.NORMAL:
+        if snapshot.whole_family(name) in families.LOCATION_SCALE | families.NORMAL:
             scales |= sources([*arguments[:-2], arguments[-1]])
         elif name in latent:
             scales |= sources(arguments)

@@ -32,7 +32,7 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
         )
     scales -= set(latent)
     for name in modelled:
-        family, arguments = snapshot.family(name), list(structure.arguments[name])
+        family, arguments = snapshot.whole_family(name), list(structure.arguments[name])
         if family in families.LOG_CONCAVE:
             locations[name] = arguments.pop(families.LOG_CONCAVE[family][0])
         elif name in latent and family not in families.CORRELATED | families.IMPROPER:
@@ -46,7 +46,7 @@ def search_kinds(structure: Structure, latent: Collection[str], priors: bool) ->
     scales |= multipliers(structure, latent)
     forms = _forms(structure, structure.continuous - scales | set(latent))
     for name, location in locations.items():
-        own, links = sources([location]), families.LOG_CONCAVE[snapshot.family(name)][1:]
+        own, links = sources([location]), families.LOG_CONCAVE[snapshot.whole_family(name)][1:]
         # A mean that also sets the noise has no coefficients left, and so has no form.
         if forms.get(location) not in links and not (name in latent and own <= scales):
             nonlinear |= own

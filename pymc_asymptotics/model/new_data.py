@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import OptionError
-from pymc_asymptotics.graph.compat import op_name
+from pymc_asymptotics.graph.compat import op_name, redrawn
 from pymc_asymptotics.graph.evaluate.program import evaluate
 from pymc_asymptotics.graph.rebuild import without_labels
 from pymc_asymptotics.model.families import CATEGORICAL
@@ -82,7 +82,7 @@ def _responses(snapshot: Snapshot) -> tuple[dict[str, Variable], dict[str, np.nd
             [y] = evaluate([snapshot.deterministics[stem]], snapshot.data | start)
             if (whole := snapshot.unmasked(name)) is rv:
                 size = y.shape[: y.ndim - rv.owner.op.ndim_supp]
-                whole = rv.owner.op(*map(_unmasked, rv.owner.inputs[2:]), size=size)
+                whole = redrawn(rv.owner.op, [*map(_unmasked, rv.owner.inputs[2:])], size)
             name, rv = stem, whole
         responses[name], values[name] = rv, y
     return responses, values

@@ -15,10 +15,11 @@ from pytensor.graph.basic import Variable
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import ModelError, OptionError
 from pymc_asymptotics.graph.rebuild import rebuild
+from pymc_asymptotics.model.families import CATEGORICAL
 from pymc_asymptotics.model.formula import common_terms, with_terms
 from pymc_asymptotics.model.labels import Labels
 from pymc_asymptotics.model.new_data import Rows
-from pymc_asymptotics.model.snapshot import Snapshot
+from pymc_asymptotics.model.snapshot import Snapshot, family_of
 
 ROW = "__obs__"
 LARGEST_GRID = 200_000
@@ -169,6 +170,9 @@ def _rows(snapshot: Snapshot, frame: Any, groups: bool) -> tuple[Rows, Variable]
     deterministics = {name: snapshot.model[name] for name in snapshot.deterministics}
     for name, graph in (dict(zip(names, graphs, strict=True)) | smooths).items():
         deterministics[name] = graph[:1] if count == 1 and ROW in dims.get(name, ()) else graph
+    if family_of(observed) == CATEGORICAL:  # an ordinal model's own `p` is cumulative
+        part = model.parameters[model.family.likelihood.parent]
+        deterministics[part.alias or part.name] = observed.owner.inputs[-1][:count]
     index = frame.index if frame.index.is_unique and frame.index.nlevels == 1 else range(count)
     labels = Labels(dims, snapshot.model.coords | built.coords | {ROW: index})
     shapes = {response.name: np.shape(built.rvs_to_values[response].data)}
@@ -185,13 +189,13 @@ def factor_levels(snapshot: Snapshot) -> dict[str, list[Any]]:
     return {n: list(frame[n].drop_duplicates().sort_values()) for n in frame.columns if n in names}
 
 
-def marginal_means(snapshot: Snapshot, factor: str) -> tuple[Rows, Variable]:
-    """The linear predictor at each level, over an even grid of the other factors.
+def marginal_means(snapshot: Snapshot, factors: list[str]) -> tuple[Rows, Variable]:
+    """The linear predictor in each cell of the factors, over an even grid of the other factors.
 
     Numbers are at their means, as in the least-squares means of Searle, Speed and Milliken (1980).
     """
     levels: Mapping[str, list[Any]] = factor_levels(snapshot)
-    levels = {factor: levels[factor], **levels}
+    levels = {**{name: levels[name] for name in factors}, **levels}
     if math.prod(map(len, levels.values())) > LARGEST_GRID:
         raise ModelError(
             f"The factors have more than {LARGEST_GRID:,} combinations to average over. Use "
@@ -204,8 +208,8 @@ def marginal_means(snapshot: Snapshot, factor: str) -> tuple[Rows, Variable]:
             grid[name] = column.mean() if pd.api.types.is_numeric_dtype(column) else column.iloc[0]
     rows, eta = _rows(snapshot, grid, False)
     if eta.type.ndim != 1:
-        raise ModelError(f"The model has several linear predictors to compare {factor!r} in.")
-    return rows, eta.reshape((len(levels[factor]), -1)).mean(1)
+        raise ModelError(f"The model has several linear predictors to compare {factors} in.")
+    return rows, eta.reshape((math.prod(len(levels[name]) for name in factors), -1)).mean(1)
 
 
 def group_effects(snapshot: Snapshot) -> set[str]:

@@ -9,6 +9,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
+from pymc_asymptotics.graph.compat import redrawn
 from pymc_asymptotics.graph.rebuild import generators, rebuild
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.snapshot import family_of
@@ -17,9 +18,8 @@ from pymc_asymptotics.model.snapshot import family_of
 def centre(rv: Variable) -> Variable:
     """The mean, but a log-normal's median, so that it agrees with `exp` of a normal."""
     if family_of(rv) == "LogNormal":
-        return pt.exp(
-            support_point(pt.random.normal(*rv.owner.inputs[2:], size=rv.owner.inputs[1]))
-        )
+        _, size, *arguments = rv.owner.inputs
+        return pt.exp(support_point(redrawn(pt.random.normal, arguments, size)))
     return support_point(rv)
 
 

@@ -8,7 +8,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtr
 
-from pymc_asymptotics.graph.compat import mean_of
+from pymc_asymptotics.graph.compat import mean_of, redrawn
 from pymc_asymptotics.graph.rebuild import is_labelled, without_labels
 from pymc_asymptotics.model import families
 from pymc_asymptotics.model.snapshot import family_of
@@ -48,7 +48,7 @@ def mean(rv: Variable) -> Variable:
     op = inputs[0].owner.op if censored else getattr(rv.owner.op, "base_rv_op", pt.random.normal)
     if not isinstance(op, RandomVariable):
         raise NotImplementedError
-    base = op(*inputs[0].owner.inputs[2:] if censored else inputs[2:-2])
+    base = redrawn(op, inputs[0].owner.inputs[2:] if censored else inputs[2:-2])
     ndim = max(x.type.ndim for x in (base, lower, upper))
     between = _continuous if base.type.dtype.startswith("float") else _counts
     inside, below, above = between(base, lower, upper, ndim)

@@ -164,6 +164,11 @@ class Snapshot:
         """The name of a variable's distribution, such as "Normal"."""
         return "Flat" if name in self.flat else family_of(self.rvs[name])
 
+    def whole_family(self, name: str) -> str:
+        """The same, of the variable that PyMC has split into an observed and a missing part."""
+        family = self.family(name)
+        return family_of(self.unmasked(name)) if family == PARTIAL else family
+
     def flattened(self, precisions: Mapping[str, np.ndarray]) -> Snapshot:
         """With a flat measure for these variables, but for elements whose precision is not 0.
 

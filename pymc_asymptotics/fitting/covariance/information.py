@@ -11,7 +11,6 @@ from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.model import families
 from pymc_asymptotics.numerics.budget import afford
-from pymc_asymptotics.numerics.differences import along
 from pymc_asymptotics.numerics.linalg.low_rank import (
     Weighted,
     spanned_roots,
@@ -25,6 +24,7 @@ type Nodes = tuple[np.ndarray, np.ndarray]  # values of the data, and the log of
 
 MISSING_MASS = 1e-6
 MANY_PARAMETERS = 32
+STEP = 1e-4  # standard errors
 SIMULATION_ERROR = 0.005
 SIMULATION_SECONDS = 10.0  # estimated work
 
@@ -70,13 +70,14 @@ def expected_information(
         return exact
     size, cost = basis.shape[1], problem.objective.cost
     count, hessians = (
-        afford(0.2 if score is None else 0.03, size * cost.gradient, 8, 400),
+        afford(0.1 if score is None else 0.03, size * cost.gradient, 8, 400),
         np.zeros((0, size, size)),
     )
-    each = 2 * size * count * cost.gradient
+    each = (size + 1) * count * cost.gradient
     for done in range(1, 1 + afford(SIMULATION_SECONDS, each, 2, 100)):
         gradients = simulated_scores(problem, x, rng, count)
-        new = -np.stack([along(gradients, x, way, 1e-3) for way in basis.T], 1) @ basis
+        here = gradients(x)
+        new = np.stack([(here - gradients(x + STEP * way)) / STEP for way in basis.T], 1) @ basis
         hessians = np.concatenate([hessians, new[np.isfinite(new).all((1, 2))]])
         if not len(hessians):
             raise ModelError(
@@ -90,10 +91,10 @@ def expected_information(
             pulls, statistic = (hessians - mean) @ step, score @ step
             bias = np.vecdot(pulls @ np.linalg.pinv(mean), pulls).mean() / len(hessians)
             error = (np.std(pulls @ step) / np.sqrt(len(hessians)) + abs(bias)) / statistic
-        # Each second spent on a score makes a larger error enough.
-        if error < SIMULATION_ERROR * (1 + (score is not None) * (0.4 + done * each)):
+        # Each second spent makes a larger error enough.
+        if error < SIMULATION_ERROR * (1.4 + done * each * (1 if score is not None else 10)):
             break
-    if error > (4 if score is None else 10) * SIMULATION_ERROR:
+    if error > 10 * SIMULATION_ERROR:
         warn(
             f"The expected information rests on {len(hessians)} simulated data sets, and has a "
             f"Monte Carlo error of about {error:.0%}. `pma.lr_test` needs no simulation."

@@ -22,7 +22,8 @@ from pymc_asymptotics.objectives.outputs import Outputs
 
 type Gap = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of points, roots and rows
 
-ROUNDS, CLOSE = 16, 1e-3  # of a search along a path; and its end, in standard errors
+FAILURES = 2  # ascents that reach no maximum, after which a path is given up
+ROUNDS, CLOSE = 16, 2e-3  # of a search along a path; and its end, in standard errors
 OPEN = 30.0, 1e4  # a move on the log scale, and in standard errors, that is as good as endless
 
 
@@ -54,10 +55,12 @@ class Contours:
         ways: np.ndarray,
         close: float,
         rows: np.ndarray | None = None,
-    ) -> np.ndarray:
+        z: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The height of the maximum across each way from its origin; NaN if none is reached.
 
-        Given `rows`, those elements are held exactly, and otherwise their linearisations.
+        Given `rows`, those elements are held exactly, and otherwise their linearisations. The
+        steps across are returned too, as the `z` for a neighbouring origin to start from.
         """
         start, root = self._roomy
         held = np.zeros(0) if rows is None else self._values(origins, rows)
@@ -72,9 +75,11 @@ class Contours:
             pull = np.vecdot(slopes, way) / np.vecdot(normal, way)
             return np.where(np.isnan(x).any(1), -np.inf, values), slopes - pull[:, None] * normal
 
-        z = np.linalg.lstsq(root, start - self.optimum.x)[0] + 0 * ways
-        _, values, converged = ascend_together(gradients, z, 60, 2.0, close)
-        return np.where(converged | np.isinf(values), values, np.nan)
+        first = np.linalg.lstsq(root, start - self.optimum.x)[0] + 0 * ways
+        z = first if z is None else np.where(np.isnan(z), first, z)
+        z, values, converged = ascend_together(gradients, z, 40, 2.0, close)
+        heights = np.where(converged | np.isinf(values), values, np.nan)
+        return heights, np.where(converged[:, None], z, np.nan)
 
     def _returned(
         self, x: np.ndarray, ways: np.ndarray, rows: np.ndarray, held: np.ndarray
@@ -104,9 +109,13 @@ class Contours:
         roots, live = np.full(len(rows), np.nan), np.arange(len(rows))
         steps, before, was = steps.copy(), np.zeros(len(rows)), -steps
         low, high = np.zeros(len(rows)), np.full(len(rows), np.inf)
+        across, failures = np.full(ways.shape, np.nan), np.zeros(len(rows))
         for _ in range(ROUNDS):
             at = self.optimum.x + (step := steps[live])[:, None] * paths[live]
-            heights = self._held(lambda _: objective, at, ways[live], 1e-7, rows[live])
+            heights, across[live] = self._held(
+                lambda _: objective, at, ways[live], 1e-4, rows[live], across[live]
+            )
+            failures[live] += np.isnan(heights)
             root = np.sqrt(np.maximum(2 * (self.optimum.value - heights), 0))
             now = gap(at, root, live)
             endless = (now < 0) & (step >= farthest[live])
@@ -119,7 +128,7 @@ class Contours:
             inside = (low[live] < secant) & (secant < ceiling)
             before[live], was[live] = step, now
             steps[live] = np.minimum(np.where(inside, secant, middle), farthest[live])
-            if not len(live := live[np.isnan(roots[live])]):
+            if not len(live := live[np.isnan(roots[live]) & (failures[live] < FAILURES)]):
                 break
         return self.optimum.x + before[:, None] * paths, roots
 
@@ -157,10 +166,11 @@ class Contours:
             np.tile(x, (len(sets), 1)),
             np.repeat(ways, count, 0),
             max(close, 1e-6),
-        ).reshape(-1, count)
+        )[0].reshape(-1, count)
         signs = np.sign(ways @ np.linalg.lstsq(root, (full - x).T)[0])
         squares, objective = np.maximum(2 * (tops - heights), 0), on_sets(swappable, data)
-        squares = np.where(np.isfinite(squares), squares, np.nanmean(squares, 1, keepdims=True))
+        typical = np.ma.masked_invalid(squares).mean(1, keepdims=True).filled(np.nan)
+        squares = np.where(np.isfinite(squares), squares, typical)
         slopes, means = objective.gradients(np.tile(x, (count, 1)))[1], []
         for way, square, sign in zip(ways @ root.T, squares, signs, strict=True):
             score = np.nan_to_num(slopes @ way)

@@ -51,7 +51,9 @@ class JointPrecision:
     def __init__(self, problem: Problem) -> None:
         density, snapshot = problem.density, problem.snapshot
         self.rows = sum(map(snapshot.size, snapshot.observed))
-        self.logged = {name: snapshot.family(name) == "LogNormal" for name in snapshot.observed}
+        self.logged = {
+            name: snapshot.whole_family(name) == "LogNormal" for name in snapshot.observed
+        }
         joint, start, jacobians = vector(self.rows + density.latent_size), 0, []
         copies = {density.u: density.u.type.filter_variable(joint[self.rows :])}
         for name, logged in self.logged.items():

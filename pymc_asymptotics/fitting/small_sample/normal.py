@@ -33,7 +33,7 @@ def may_be_normal(problem: Problem) -> bool:
 
 def _has_normal_responses(problem: Problem) -> bool:
     snapshot = problem.snapshot
-    named = {*map(snapshot.family, snapshot.observed)} <= families.NORMAL
+    named = {*map(snapshot.whole_family, snapshot.observed)} <= families.NORMAL
     return named and not problem.density.potentials.likelihood
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from pymc_asymptotics.display.progress import tick
 from pymc_asymptotics.graph.evaluate.compiled import compile_with_numba
 from pymc_asymptotics.graph.evaluate.elementwise import DTYPES
 from pymc_asymptotics.graph.evaluate.foreign import DomainError, any_result
@@ -83,6 +84,7 @@ class Program:
         ready: dict[Any, list[Any]] = {}
 
         def call(*rest: Any) -> list[np.ndarray]:
+            tick()
             arguments = [*first, *map(np.asarray, rest)]
             batches = list(map(leading, arguments, self._ndims, strict=True))
             batch = np.broadcast_shapes(*batches) if any(batches) else ()

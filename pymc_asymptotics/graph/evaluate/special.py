@@ -67,7 +67,8 @@ def inverse_mills(x: Any) -> Any:
 
 
 def clip(x: Any, low: Any, high: Any) -> Any:
-    return np.minimum(np.maximum(x, low), high)
+    """The lower limit wins, as in PyTensor: a left-censored draw is `clip(x, lower, x)`."""
+    return np.maximum(np.minimum(x, high), low)
 
 
 def masked_product(*factors: Any) -> Any:

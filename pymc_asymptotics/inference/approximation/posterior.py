@@ -24,6 +24,7 @@ from pymc_asymptotics.numerics.budget import afford
 from pymc_asymptotics.numerics.objective import Objective
 from pymc_asymptotics.numerics.optimize.classify import Optimum
 from pymc_asymptotics.numerics.optimize.starts import CONCAVE
+from pymc_asymptotics.numerics.posterior import emulator
 from pymc_asymptotics.numerics.posterior.correction import Correction
 from pymc_asymptotics.numerics.posterior.tails import tail_parts, tail_powers
 from pymc_asymptotics.numerics.posterior.variational import WIDE, nearest_normal
@@ -36,6 +37,7 @@ from pymc_asymptotics.objectives.periodic import OneTurn
 
 STRAINED = 0.2  # in sds: the error of Laplace's method beyond which its correction is doubtful
 SURE = 0.12  # in sds: the error of a joint sample that leaves nothing else worth trying
+FINE = 0.012  # in sds: an error in a mean that moves a total-variation distance by 0.005
 MOST_TAILS = 30  # that get a part of the proposal; with more, weights fail and chains take over
 INACCURATE = 0.25  # in sds: the error of a mean from which the answer comes with a warning
 MIRRORS = (
@@ -112,6 +114,20 @@ class Posterior:
             return joint.tried
         return replace(sample, error=error, log_evidence=sample.log_evidence + level)
 
+    def emulate(self) -> None:
+        """Put an emulator in place of a costly objective, if it is good enough for densities."""
+        size, each = self.objective.size, self.objective.cost.value
+        if not (
+            1 < size <= emulator.MAX_SIZE and each > emulator.worth(size) and self.optimum.regular
+        ):
+            return
+        normal, scales = normal_at(self.problem, self.optimum), self.problem.space.logarithmic
+        found = emulator.emulate(
+            self.objective.values, normal, self.rng, FINE, 150 + 50 * size, scales
+        )
+        if found and found[1] < 4 * FINE:
+            self.objective = emulator.Emulated(self.objective, found[0])
+
     def weighted(self, count: int) -> tuple[WeightedDraws, Normal]:
         """A few importance draws around the highest mode, and a normal with their moments."""
         normal, objective, rng = normal_at(self.problem, self.optimum), self.objective, self.rng
@@ -121,7 +137,8 @@ class Posterior:
             objective.values, Proposal([normal], 6 + objective.size), rng, count
         )
         if found.efficiency < 0.4:
-            found = adapt(objective.values, [normal], rng, max(count, 1000))
+            scales = self.problem.space.logarithmic
+            found = adapt(objective.values, [normal], rng, max(count, 1000), scales)
             if found.efficiency < 0.02:
                 raise ModelError(
                     "The posterior is too far from normal for its marginals to be computed."

@@ -14,7 +14,7 @@ from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.errors import HypothesisError, OptionError, warn
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.latent_variance import latent_slopes
-from pymc_asymptotics.graph.context import Context
+from pymc_asymptotics.graph.context import Context, vector
 from pymc_asymptotics.graph.derivatives import flatten
 from pymc_asymptotics.graph.rebuild import rebuild
 from pymc_asymptotics.inference.estimation.estimands import Estimands, estimands_at, sliced
@@ -98,12 +98,12 @@ def pairwise(
     source, name = intervals.source, getattr(name, "name", name)
     snapshot = source.wrapped.snapshot
     factors = factor_levels(snapshot) if snapshot.formula is not None and data is None else {}
-    if isinstance(name, str) and name in factors:
-        rows, means = marginal_means(snapshot, name)
+    if set(parts := str(name).split(":")) <= set(factors):
+        rows, means = marginal_means(snapshot, parts)
+        elements = element_names(name, [pd.Index(factors[part]) for part in parts])
         scope = Quantities(Estimands(source, rows, "typical"))
-        term = Term(pt.vector(shape=(len(factors[name]),), dtype="float64"), (len(factors[name]),))
+        term = Term(vector(len(elements)), (len(elements),))
         scope.used[name] = term, scope.estimands.placed(means)
-        elements = element_names(name, [pd.Index(factors[name])])
     else:
         scope = Quantities(estimands_at(source, data, coords, latent))
         [name] = options.names("name", [name], [*scope.names, *factors])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_asymptotics.display.progress import patiently
 from pymc_asymptotics.errors import NoMaximumError, warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.counts import identified, observations
@@ -21,16 +22,19 @@ from pymc_asymptotics.fitting.wrap import wrap
 from pymc_asymptotics.inference.estimation.fit import Fit
 from pymc_asymptotics.inference.estimation.intervals import Intervals
 from pymc_asymptotics.inference.estimation.source import Source
+from pymc_asymptotics.model.density import Target
 from pymc_asymptotics.numerics.threads import numerical_work
 
 
 @numerical_work()
+@patiently("Fitting")
 def find_map(
     model: Any = None,
     *,
     jacobian: bool = False,
     initvals: Mapping[str, Any] | None = None,
     starts: int | None = None,
+    progressbar: bool = True,
 ) -> Fit:
     """Find the posterior mode, with any latents integrated out.
 
@@ -45,6 +49,8 @@ def find_map(
         warning if the search finds a higher one.
     starts : int, optional
         How many starts to try; 1 turns the search off. By default the model's structure decides.
+    progressbar : bool
+        Whether to show one if this, or a method of the fit, takes long.
 
     Returns
     -------
@@ -64,10 +70,12 @@ def find_map(
     4.20
     """
     options.flag("jacobian", jacobian)
-    return _fit(Source(wrap(model), "unconstrained" if jacobian else "posterior", initvals, starts))
+    target: Target = "unconstrained" if jacobian else "posterior"
+    return _fit(Source(wrap(model), target, initvals, starts, progressbar=progressbar))
 
 
 @numerical_work()
+@patiently("Fitting")
 def find_mle(
     model: Any = None,
     *,
@@ -76,6 +84,7 @@ def find_mle(
     clusters: Any = None,
     initvals: Mapping[str, Any] | None = None,
     starts: int | None = None,
+    progressbar: bool = True,
 ) -> Fit:
     """Find the maximum-likelihood estimate, with any latents integrated out.
 
@@ -98,6 +107,8 @@ def find_mle(
         warning if the search finds a higher one.
     starts : int, optional
         How many starts to try; 1 turns the search off. By default the model's structure decides.
+    progressbar : bool
+        Whether to show one if this, or a method of the fit, takes long.
 
     Returns
     -------
@@ -125,7 +136,7 @@ def find_mle(
         if isinstance(reml, bool | np.bool_)
         else tuple(options.names("reml", reml, wrapped.parameters))
     )
-    return _fit(Source(wrapped, target, initvals, starts, covariance, clusters, names))
+    return _fit(Source(wrapped, target, initvals, starts, covariance, clusters, names, progressbar))
 
 
 def _fit(source: Source) -> Fit:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_asymptotics.display.panel import Displayed, Panel, check_facts
+from pymc_asymptotics.display.progress import waiting
 from pymc_asymptotics.display.words import listing
 from pymc_asymptotics.findings import Finding
 from pymc_asymptotics.fitting import options
@@ -151,8 +152,9 @@ class Fit(Displayed):
         -------
         Prediction
         """
-        estimands = estimands_at(self._intervals.source, data, coords, latent)
-        return predict(self._intervals, estimands, var_names, interval, ci_prob, random_seed)
+        with waiting(self._intervals.source.progressbar, "Predicting"):
+            estimands = estimands_at(self._intervals.source, data, coords, latent)
+            return predict(self._intervals, estimands, var_names, interval, ci_prob, random_seed)
 
     @numerical_work()
     def contrast(
@@ -182,8 +184,9 @@ class Fit(Displayed):
         Contrasts
             A DataFrame. `estimate`, `se` and `df` are those of the corrected t interval.
         """
-        estimands = estimands_at(self._intervals.source, data, coords, latent)
-        return contrast(self._intervals, estimands, expressions, adjust, ci_prob)
+        with waiting(self._intervals.source.progressbar, "Finding limits"):
+            estimands = estimands_at(self._intervals.source, data, coords, latent)
+            return contrast(self._intervals, estimands, expressions, adjust, ci_prob)
 
     @numerical_work()
     def pairwise(
@@ -208,7 +211,8 @@ class Fit(Displayed):
         -------
         Contrasts
         """
-        return pairwise(self._intervals, name, data, coords, latent, adjust, ci_prob)
+        with waiting(self._intervals.source.progressbar, "Finding limits"):
+            return pairwise(self._intervals, name, data, coords, latent, adjust, ci_prob)
 
     def to_datatree(self) -> xr.DataTree:
         """The estimate as one draw in `posterior`, with groups `standard_error` and `fit`."""

@@ -9,8 +9,10 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 from scipy.special import chdtrc, ndtri, stdtr, stdtrit
 
+from pymc_asymptotics.display.progress import waiting
 from pymc_asymptotics.fitting.covariance.units import by_record
 from pymc_asymptotics.fitting.delta import delta
+from pymc_asymptotics.fitting.ellipsoid import Ellipsoid
 from pymc_asymptotics.fitting.problem import Problem
 from pymc_asymptotics.fitting.ranges import ranges, wald_limits
 from pymc_asymptotics.fitting.small_sample.contours import Contours
@@ -24,6 +26,9 @@ from pymc_asymptotics.objectives.outputs import Outputs
 type Table = dict[str, np.ndarray]  # by variable: rows of lower limits, upper ones and p-values
 
 SKEWED = 0.08  # a third derivative that moves a 95% limit by a twentieth of a standard error
+CURVED = 0.15  # standard errors by which a function's own curvature may move a limit
+MOST_CURVED = 200  # quantities that are each followed to their own extremes
+CERTAIN = 8.0  # standard errors from 0, beyond which a profile would cost much and say little
 SECONDS = 1.0  # estimated: for a table's profiles, and half as much for their Bartlett factors
 SIMULATIONS = 100, 2000  # the fewest that improve on a formula, and the most
 SMALL_VARIABLE = 10  # elements; a longer Deterministic is a column of the data, and not profiled
@@ -72,7 +77,7 @@ class Intervals:
         """For the variables whose estimates and standard errors are the rows of `plain`."""
         known = self._known.setdefault(ci_prob, {})
         if wanted := {name: rows for name, rows in plain.items() if name not in known}:
-            with numerical_work():
+            with numerical_work(), waiting(self.source.progressbar, "Finding limits"):
                 known |= self._computed(wanted, ci_prob)
         return {name: known[name] for name in plain}
 
@@ -110,13 +115,43 @@ class Intervals:
     ) -> np.ndarray:
         """Rows of lower limits, upper ones and p-values. `like` has the same ranges."""
         problem, optimum, _ = self.source.maximum
-        ends, df = ranges(problem, like or outputs, optimum.x), np.minimum(pivot.df, 1e15)
+        ends, df = ranges(problem, like or outputs, optimum), np.minimum(pivot.df, 1e15)
         link = np.where(self.pivots.are_straight(outputs), [[-np.inf], [np.inf]], ends)
         limits = wald_limits(pivot.centre, t_quantile(df, 0.5 + ci_prob / 2) * pivot.scale, link)
         limits = np.where(link == ends, limits, np.clip(limits, *ends))
         testable = (ends[0] < 0) & (ends[1] > 0) & (pivot.scale > 0)
         p_value = np.where(testable, 2 * stdtr(df, -np.abs(pivot.centre / pivot.scale)), np.nan)
-        return np.vstack([limits, p_value])
+        rows = np.vstack([np.where(pivot.scale == 0, pivot.centre, limits), p_value])
+        if len(outputs.wrt) == 1 and 0 < len(df) <= MOST_CURVED and optimum.root.size:
+            self._bend(rows, outputs, pivot, t_quantile(df, 0.5 + ci_prob / 2), ends, link != ends)
+        return rows
+
+    def _bend(
+        self,
+        rows: np.ndarray,
+        outputs: Outputs,
+        pivot: Pivot,
+        quantiles: np.ndarray,
+        ends: np.ndarray,
+        straight: np.ndarray,
+    ) -> None:
+        """Replaces the rows of quantities that are too curved for the delta method."""
+        found = self.pivots.estimate(outputs)
+        ellipsoid, widening = (
+            Ellipsoid(outputs, found.optimum.x, found.root),
+            pivot.scale / found.se,
+        )
+        first = ellipsoid.along(found.jacobian, np.nan_to_num(radii := quantiles * widening))
+        curved = (np.abs(first - rows[:2]) > CURVED * pivot.scale).any(0) & ~straight.any(0)
+        # A limit of the parameter space has no normal theory to bend.
+        curved &= np.isfinite(radii) & ~found.diverging & (self.source.pool is None)
+        if len(kept := np.flatnonzero(curved)):
+            limits = np.clip(ellipsoid.limits(kept, radii[kept]), *ends[:, kept])
+            rows[:2, kept] = np.where(np.isnan(limits), rows[:2, kept], limits)
+        if len(kept := np.flatnonzero(curved & np.isfinite(rows[2]))):
+            t = ellipsoid.distances_to_zero(kept) / widening[kept]
+            p_value = 2 * stdtr(np.minimum(pivot.df[kept], 1e15), -t)
+            rows[2, kept] = np.where(np.isnan(t), rows[2, kept], p_value)
 
     def profiled(self, outputs: Outputs, rows: np.ndarray, ci_prob: float) -> np.ndarray:
         """`wald`'s rows, with profiles in place of those that are too skewed for it."""
@@ -161,7 +196,7 @@ class Intervals:
                 own, kept
             ):
                 targets = np.outer([-1, 1], ndtri(0.5 + ci_prob / 2) + 0 * kept)
-                ends = ranges(own, outputs, inner.x)[:, kept]
+                ends = ranges(own, outputs, inner)[:, kept]
                 rows[:2, kept] = Contours(own, inner, outputs, kept).limits(targets, ends)
             self._fill_by_profiles(rows, problem.chosen(tuple(outputs.graphs)), ci_prob, True)
         else:
@@ -173,7 +208,7 @@ class Intervals:
         self, rows: np.ndarray, outputs: Outputs, ci_prob: float, tested_only: bool
     ) -> None:
         problem, optimum, _ = self.source.maximum
-        found, ends = delta(problem, optimum, outputs), ranges(problem, outputs, optimum.x)
+        found, ends = delta(problem, optimum, outputs), ranges(problem, outputs, optimum)
         kept = np.flatnonzero(
             (found.se > 0)
             & found.jacobian.any(0)
@@ -205,6 +240,7 @@ class Intervals:
         spread = np.sqrt(np.where(testable, factor, np.maximum(factor - shift**2, 1)))
         targets = np.outer([-1, 1], ndtri(0.5 + ci_prob / 2) * spread) - shift
         rows[:2, kept] = contours.limits(targets, ends[:, kept])
+        testable = testable & (statistics[rough] < CERTAIN**2)
         if len(tested := kept[testable]):
             at_zero = Contours(problem, optimum, outputs, tested)
             deviances = at_zero.deviances_at_zero(found.value[tested], found.se[tested])

@@ -59,6 +59,7 @@ def readable(
         for n in wrapped.parameters
         if getattr(snapshot.transforms[n], "name", "") == families.CHOLESKY_PACKED
     }
+    scales |= packed
     columns = {
         snapshot.shapes[name][:1]
         for name in snapshot.observed
@@ -79,7 +80,7 @@ def readable(
             and own.shape[:1] not in columns
             and (own.size == 1 or read.isdisjoint(wrapped.latent))
         ):
-            (second if read and read <= scales | packed else third).append(name)
+            (second if read and read <= scales else third).append(name)
             packed -= read if read <= packed else set()
     shown = [*first, *second, *third]
     whole, ends = summary(shown), np.cumsum([values[name].size for name in shown])

@@ -32,6 +32,7 @@ class Source:
     covariance_type: str = "observed"
     clusters: Any = None
     reml: bool | tuple[str, ...] = False
+    progressbar: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, tuple(getattr(self, each.name) for each in fields(self))

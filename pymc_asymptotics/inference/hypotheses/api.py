@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pymc_asymptotics.display.progress import patiently
 from pymc_asymptotics.errors import AsymptoticsError, HypothesisError, OptionError, warn_of
 from pymc_asymptotics.fitting import options
 from pymc_asymptotics.fitting.covariance.choice import check_covariance
@@ -43,6 +44,7 @@ def _statistic_options(
 
 
 @numerical_work()
+@patiently("Testing")
 def lr_test(
     h0: Any,
     model: Any = None,
@@ -102,6 +104,7 @@ def lr_test(
 
 
 @numerical_work()
+@patiently("Testing")
 def wald_test(
     h0: Any,
     model: Any = None,
@@ -154,6 +157,7 @@ def wald_test(
 
 
 @numerical_work()
+@patiently("Testing")
 def score_test(
     h0: Any,
     model: Any = None,
@@ -204,6 +208,7 @@ def score_test(
 
 
 @numerical_work()
+@patiently("Testing")
 def hypothesis(
     h0: Any,
     model: Any = None,

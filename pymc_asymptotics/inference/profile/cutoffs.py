@@ -16,6 +16,7 @@ from pymc_asymptotics.inference.hypotheses.statistics import Statistic
 from pymc_asymptotics.inference.hypotheses.testing import LR, KnownNull
 from pymc_asymptotics.inference.profile.curve import HigherMaximumError, ProfileCurve
 
+EFFORT = 0.1  # of a test's, at each limit: an error of 10% in a p-value moves a limit by only 2%
 SETTLED = 3e-4  # the relative change in a cutoff at which a formula's iteration stops
 
 
@@ -39,7 +40,7 @@ def default_cutoffs(
                 null = Null(problem, words, traced.target.minus(traced.scale.value(t)), optimum)
                 null.persist, null.irregularity, null.df = False, None, 1
                 verdict = KnownNull(null, []).verdict(
-                    LR, replace(how, n_jobs=1), Statistic(deviance)
+                    LR, replace(how, n_jobs=1, effort=EFFORT), Statistic(deviance)
                 )
                 before = cutoffs[index]
                 cutoffs[index] = cutoff * float(

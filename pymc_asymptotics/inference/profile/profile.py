@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
+from pymc_asymptotics.display.progress import patiently
 from pymc_asymptotics.display.words import format_number
 from pymc_asymptotics.errors import HypothesisError, NoMaximumError, warn_of
 from pymc_asymptotics.findings import Finding
@@ -37,6 +38,7 @@ from pymc_asymptotics.objectives.constrained.equations import Equations
 
 
 @numerical_work()
+@patiently("Profiling")
 def profile(
     target: Any,
     model: Any = None,

@@ -87,6 +87,7 @@ def true_posterior(solution: Solution, rng: np.random.Generator) -> Posterior:
             f"Laplace's method integrates {listing(solution.problem.density.latents)} out too "
             "roughly for the marginal posteriors to be computed. Use `pm.sample`."
         )
+    posterior.emulate()
     return posterior
 
 

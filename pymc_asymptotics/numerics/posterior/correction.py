@@ -83,7 +83,7 @@ class Correction:
 
     def _emulated(self) -> Sample | None:
         size, rng, scales = self.size, self.rng, self.scales
-        if size > emulator.MAX_SIZE or self.objective.cost.value <= 4e-5 * (1 + size / 4):
+        if size > emulator.MAX_SIZE or self.objective.cost.value <= emulator.worth(size):
             return None
         limit, most = 1.5 * self.tolerance, (100 + 40 * size) * (TOLERANCE / self.tolerance) ** 2
         most = int(min(most, emulator.MAX_POINTS))

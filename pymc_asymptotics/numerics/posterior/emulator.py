@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from scipy.special import softmax
 
-from pymc_asymptotics.numerics.objective import Batched
+from pymc_asymptotics.numerics.budget import Cost
+from pymc_asymptotics.numerics.objective import Batched, Derived, Objective, defined
 from pymc_asymptotics.numerics.sampling.importance import WeightedDraws, moments, resample
 from pymc_asymptotics.numerics.sampling.proposal import Normal, Proposal
 
@@ -58,6 +60,28 @@ class Emulator:
         fitted = kernel @ self.coefficients[0] + monomials @ self.coefficients[1]
         drops = self.knee * np.sinh(np.clip(fitted, -1 / self.knee, 10))
         return self.top - drops - (beyond**1.5 - 1) * np.maximum(drops, 2)
+
+
+class Emulated(Derived):
+    """An objective whose values are an emulator's."""
+
+    def __init__(self, parent: Objective, emulator: Emulator) -> None:
+        self.parent, self.emulator, self.size = parent, emulator, parent.size
+
+    @property
+    def cost(self) -> Cost:
+        return replace(self.parent.cost, value=4e-8 * len(self.emulator.z))
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        return defined(self.emulator(x.reshape(-1, self.size))).reshape(x.shape[:-1])
+
+    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.parent.gradients(x)
+
+
+def worth(size: int) -> float:
+    """The estimated seconds for a value, from which an emulator saves time."""
+    return 4e-5 * (1 + size / 4)
 
 
 def emulate(

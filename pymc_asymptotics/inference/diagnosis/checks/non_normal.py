@@ -15,7 +15,8 @@ from pymc_asymptotics.model.concavity import multipliers
 
 ORDER = 120
 TAIL = 0.025
-SAMPLING_SECONDS = 0.2
+TOLERANCE = 0.08  # sds; the tails are judged only to a factor
+SAMPLING_SECONDS = 0.03
 # True over nominal tail mass: what regular models reach, what is a fault, and what is one beside an
 # uncertain scale, which gives the others the tails of a t with few degrees of freedom.
 USUAL, TOO_MUCH, LIKE_T = 1.6, 2.5, 4.5
@@ -23,15 +24,15 @@ USUAL, TOO_MUCH, LIKE_T = 1.6, 2.5, 4.5
 
 def check(exam: Examination) -> list[Finding]:
     exam.unless_failed("improper", "aliasing", "multimodal", "nonidentified", "growing_dimension")
-    problem, latent = exam.posterior.problem, exam.wrapped.latent
+    problem = exam.posterior.problem
     affordable = SAMPLING_SECONDS / (problem.objective.cost.value + 1e-9)
     count = int(np.clip(affordable, 1000, 4000))
     draws, z, ratios = _tails(exam, count)
     limits = _limits(problem, ratios)
     # A close call gets more draws, so that the seed does not decide it.
     close = np.abs(ratios - limits) < 3 * np.sqrt(ratios / (TAIL * count))
-    if close.any() and affordable > count * (2 if latent else 1):
-        draws, z, ratios = _tails(exam, int(min(affordable if latent else 3 * affordable, 24_000)))
+    if close.any() and (affordable := 5 * affordable) > 2 * count:
+        draws, z, ratios = _tails(exam, int(min(affordable, 24_000)))
     for name in exam.blamed("prior_excludes", "nonsmooth") & set(problem.density.parameters):
         ratios[problem.density.parameters[name].span] = 1
     bad = ratios > limits
@@ -88,7 +89,7 @@ def _limits(problem: Problem, ratios: np.ndarray) -> np.ndarray:
 def _tails(exam: Examination, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draws, the same in the normal's sds, and each marginal's true over nominal tail mass."""
     problem, mode = exam.posterior.problem, exam.mode
-    draws = approximate(exam.posterior, exam.rng, count, lambda: None).sample.draws
+    draws = approximate(exam.posterior, exam.rng, count, lambda: None, TOLERANCE).sample.draws
     z = (problem.space.beside(mode.x, draws) - mode.x) / np.linalg.norm(mode.root, axis=1)
     if len(mode.x) > 1:
         # A marginal's mode need not be the joint one, which is no fault of shape.

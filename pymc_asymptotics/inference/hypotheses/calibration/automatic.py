@@ -24,6 +24,7 @@ from pymc_asymptotics.inference.hypotheses.calibration.p_value import (
 from pymc_asymptotics.inference.hypotheses.calibration.replicates import is_batched
 from pymc_asymptotics.inference.hypotheses.calibration.scores import rescaled
 from pymc_asymptotics.inference.hypotheses.calibration.simulation import (
+    FEWEST,
     Batches,
     Calibration,
     usable,
@@ -33,7 +34,7 @@ from pymc_asymptotics.inference.hypotheses.statistics import StatisticOptions
 from pymc_asymptotics.numerics.fitted_tails import Bartlett
 from pymc_asymptotics.numerics.null_distributions import NEGLIGIBLE, ChiBarSquare
 
-FEWEST_REGULAR, FEWEST_ON_EDGE = 100, 500  # simulations that improve on a formula
+FEWEST_ON_EDGE = 500  # simulations that improve on a formula
 CONFIRMS = 0.4  # in log p: the most by which a simulation's own error may excuse a gap
 ONE_BY_ONE = 0.01  # estimated seconds for a statistic that has no batched form
 
@@ -125,7 +126,7 @@ class Automatic:
         model = self._model if may_be_normal(self.null.problem) else None
         if model and (found := normal.default_test(frame, model, test == "wald")):
             return Verdict.of(*found, "few_groups")
-        if not (reason := self.obstacle()) and self.how.affords(self._each, FEWEST_REGULAR):
+        if not (reason := self.obstacle()) and self.how.affords(self._each, FEWEST):
             return self._bartlett(law)
         return self._by_formula(law, reason or "a simulation would take long")
 
@@ -158,9 +159,10 @@ class Automatic:
             c = {"lr": 0, "wald": 1, "score": -1}[self.choice.test] * spread / 2
             x = np.log1p(max(c * x, -0.999)) / c if abs(c) > 1e-9 else x
             x *= (shrinkage := max(1 - bias + (df - 2) * spread / 4, 0.1))
-            words += f", after a correction of {1 / shrinkage:.3g} for the estimated scales"
+            if abs(shrinkage - 1) > 0.005:
+                words += f", after a correction of {1 / shrinkage:.3g} for the estimated scales"
             left = smallness.matters(x, df, self.choice.test == "lr", beyond_scales=True)
-        message = f"The sample is small for chi-square, but nothing was simulated: {reason}."
+        message = f"The sample may be small for chi-square, and nothing was simulated: {reason}."
         remedy = "Pass `simulate=`." if self.obstacle() else "Pass `n_boot=500` to simulate it."
         finding = Finding(
             "non_normal", (), message, remedy, severity="calibration" if left else "note"

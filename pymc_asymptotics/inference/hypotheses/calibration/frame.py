@@ -44,7 +44,11 @@ class Frame:
             if simulated is None:
                 slopes = problem.objective.gradients(fit.x + steps)[1]
             else:
-                slopes = np.nanmean(simulated.gradients(fit.x + steps[:, :, None])[1], 2)
+                slopes = (
+                    np.ma.masked_invalid(simulated.gradients(fit.x + steps[:, :, None])[1])
+                    .mean(2)
+                    .filled(np.nan)
+                )
             return np.nan_to_num(slopes[1] - slopes[0]) / (2 * STEP)
 
         pulled = times_information(ways)

@@ -22,6 +22,7 @@ type Batches = Callable[[np.random.Generator, int], np.ndarray]
 
 KINDS = ("auto", "asymptotic", "bootstrap", "bartlett")
 NAMED = ("kenward_roger", "satterthwaite")
+FEWEST = 100  # simulations that improve on a formula
 N_BOOT, PILOT, MOST = 999, 250, 50_000  # data sets: when asked for, at first, and at the most
 SECONDS, CHEAP = 3.0, 0.5  # estimated: the most for a default test, and what is not worth saving
 PRECISION = 0.05, 0.12  # the standard error of log p that is enough: above and below FAR
@@ -41,6 +42,7 @@ class Calibration:
     random_seed: options.RandomSeed
     progressbar: bool
     kinds: tuple[str, ...] = KINDS
+    effort: float = 1.0  # the share of the usual work to spend, beyond the fewest simulations
     seed: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -80,7 +82,7 @@ class Calibration:
         if self.n_boot is not None:
             return self.replicates(batch, problem)
         rng, parts = self.rng, list[np.ndarray]()
-        most = afford(SECONDS, each, least, MOST)
+        most = afford(self.effort * SECONDS, each, max(least, FEWEST), MOST)
         done, wanted = 0, max(least, min(PILOT, most))
         while wanted > 1.2 * done:
             size = batch_size(problem, 4 * PILOT if done else PILOT)
@@ -90,7 +92,8 @@ class Calibration:
             done, p = len(table), max(p, 1e-300)
             error *= np.sqrt(min(np.log(FARTHEST) / np.log(min(p, 0.5)), 1)) ** 3
             needed = max(
-                done * (error / PRECISION[int(p < FAR)]) ** 2, afford(CHEAP, each, 0, ENOUGH / p)
+                done * (error / PRECISION[int(p < FAR)]) ** 2,
+                afford(self.effort * CHEAP, each, 0, ENOUGH / p),
             )
             wanted = int(min(needed, most))
         return table
