@@ -91,6 +91,10 @@ def plot_profile(
     shown = curve[curve["deviance"] < 3 * cutoff]
     x = np.linspace(shown["value"].min(), shown["value"].max(), 200)
     series = {"profile": Series(shown["value"], shown["deviance"])}
+    if len(knots := shown.drop_duplicates("value")) > 2:  # the signed root is nearly straight
+        roots = np.sign(knots["value"] - estimate) * np.sqrt(knots["deviance"])
+        at = np.union1d(x, knots["value"])
+        series["profile"] = Series(at, np.interp(at, knots["value"], roots) ** 2)
     if np.isfinite(se) and se > 0:
         series["Wald"] = Series(x, ((x - estimate) / se) ** 2)
     series["cutoff"] = Series(x[[0, -1]], [cutoff] * 2, "guide")

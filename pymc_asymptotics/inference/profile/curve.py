@@ -20,6 +20,7 @@ from pymc_asymptotics.objectives.constrained.feasible import ImpossibleError, re
 
 NEAR_BOUNDARY = 21.0  # on the log scale: closer than this to an edge is the edge
 MOST_RETREATS, MOST_BRANCHES = 24, 12
+PRECISE, ROUGH = 1e-6, 1e-2  # standard errors: for a limit, and for placing its calibration
 CURVE_POINTS = 8  # on each side, beyond those that the search visits
 
 
@@ -79,6 +80,10 @@ class ProfileCurve:
             for other in self.others
             if np.isfinite(t := self.scale.position(float(target.values(other.x)[0])))
         }
+
+    @property
+    def _is_cheap(self) -> bool:
+        return not self.problem.density.latents and self.problem.objective.cost.hessian < 0.02
 
     @property
     def unit(self) -> float:
@@ -152,6 +157,7 @@ class ProfileCurve:
         if self.estimate == (self.scale.low, self.scale.high)[side > 0]:
             return side * np.inf
         accepted = [t for t, deviance in self.rivals.items() if deviance < cutoff]
+        self._precision = (PRECISE if self._is_cheap else 100 * PRECISE) if searched else ROUGH
         t = side * max(side * each for each in [self.centre, *accepted])
         for _ in range(MOST_BRANCHES):
             t = self._crossing(t, side, cutoff)
@@ -246,12 +252,12 @@ class ProfileCurve:
         def gap(t: float) -> float:
             return min(np.sqrt(self.deviance(t)), 4 * height) - height
 
-        tolerance = 1e-6 * min(abs(outer - inner), self.unit)
+        tolerance = self._precision * min(abs(outer - inner), self.unit)
         root = float(brentq(gap, inner, outer, xtol=tolerance, maxiter=200))
         return 0.0 if abs(root) < 2 * tolerance else root
 
     def curve(self, limits: list[float]) -> pd.DataFrame:
-        points = CURVE_POINTS if self.problem.objective.cost.hessian < 0.02 else 3
+        points = CURVE_POINTS if self._is_cheap else 3
         finite = [t for t in limits if np.isfinite(t)]
         middle = self.scale.value(
             self.centre

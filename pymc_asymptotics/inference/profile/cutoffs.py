@@ -7,10 +7,15 @@ import numpy as np
 from scipy.special import chdtri
 
 from pymc_asymptotics.errors import HypothesisError
+from pymc_asymptotics.fitting.small_sample.control import refit_seconds
 from pymc_asymptotics.fitting.small_sample.normal import NormalModel
 from pymc_asymptotics.fitting.small_sample.smallness import Smallness
 from pymc_asymptotics.inference.hypotheses.calibration.p_value import Verdict
-from pymc_asymptotics.inference.hypotheses.calibration.simulation import Calibration
+from pymc_asymptotics.inference.hypotheses.calibration.simulation import (
+    FEWEST,
+    SECONDS,
+    Calibration,
+)
 from pymc_asymptotics.inference.hypotheses.null import Null
 from pymc_asymptotics.inference.hypotheses.statistics import Statistic
 from pymc_asymptotics.inference.hypotheses.testing import LR, KnownNull
@@ -31,8 +36,9 @@ def default_cutoffs(
         if not (small or NormalModel.of(problem, optimum).linear):
             return [cutoff] * 2, [Verdict(np.nan, "", ("few_groups",))]
     cutoffs, verdicts = [cutoff] * 2, list[Verdict]()
-    for index, t in enumerate(limits):
-        verdict = None
+    costly = 4 * FEWEST * refit_seconds(problem) > EFFORT * SECONDS
+    for index in np.argsort([abs(traced.scale.value(t)) for t in limits]):
+        verdict, t = None, limits[index]
         with suppress(HypothesisError, HigherMaximumError):  # the interval is checked again later
             for _ in range(6):
                 if not np.isfinite(t) or not 0 < (deviance := traced.deviance(t)) < np.inf:
@@ -54,4 +60,8 @@ def default_cutoffs(
                     break
                 t = traced.centre + (t - traced.centre) * np.sqrt(cutoffs[index] / deviance)
         verdicts += [verdict] if verdict else []
+        # A Bartlett factor changes little across an interval, so a costly one serves both ends. It
+        # is from the end nearer to 0, where the test and the interval should agree.
+        if costly and verdict and verdict.factor:
+            return [cutoffs[index]] * 2, verdicts
     return cutoffs, verdicts
