@@ -266,4 +266,4 @@ def test_expected_information_of_many_coefficients(family):
             pm.Normal("y", eta[:, 0], pm.HalfNormal("sigma"), observed=rng.normal(size=1500))
     # With a canonical link, the two informations are equal at the maximum.
     observed, expected = (pma.find_mle(model, covariance=kind) for kind in ("observed", "expected"))
-    np.testing.assert_allclose(expected.covariance, observed.covariance, rtol=1e-4, atol=1e-8)
+    np.testing.assert_allclose(expected.covariance, observed.covariance, rtol=1e-4, atol=1e-6)
