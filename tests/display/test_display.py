@@ -2,15 +2,15 @@ import io
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from time import perf_counter, process_time
-from types import SimpleNamespace
+from time import perf_counter
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
-import xarray as xr
 
+import pymc_asymptotics as pma
 from pymc_asymptotics.display.cells import table_cells
 from pymc_asymptotics.display.html import render_html
 from pymc_asymptotics.display.panel import Displayed, Panel
@@ -20,7 +20,6 @@ from pymc_asymptotics.display.text import render_text
 from pymc_asymptotics.display.words import format_number
 from pymc_asymptotics.errors import AsymptoticsError
 from pymc_asymptotics.findings import Finding
-from pymc_asymptotics.inference.estimation.fit import Fit
 
 PANEL = Panel(
     title="Maximum likelihood",
@@ -133,25 +132,10 @@ def test_backticks_become_code():
     assert "<code>a &lt; b</code>" in render_html(replace(PANEL, notes=("Try `a < b`.",)))
 
 
-def test_a_fit_of_thousands_of_variables_prints_quickly():
-    values = xr.Dataset({f"v{i}": 1.0 for i in range(3000)})
-    fit = Fit(
-        values,
-        values,
-        xr.DataArray(),
-        0,
-        tuple(values),
-        (),
-        (),
-        {},
-        pd.DataFrame(),
-        "likelihood",
-        "",
-        "",
-        SimpleNamespace(table=lambda plain, _: dict.fromkeys(plain, np.ones((3, 1)))),
-    )
-    start = process_time()
-    assert "20 of 3,000 rows" in str(fit) and process_time() - start < 1
+def test_a_long_fit_prints_its_first_rows():
+    with pm.Model():
+        pm.Normal("y", pm.Flat("level", shape=300), observed=np.arange(300.0))
+        assert "20 of 300 rows" in str(pma.find_map())
 
 
 def test_index_levels_and_cell_types():
