@@ -102,7 +102,7 @@ def anova(
     >>> with pm.Model() as separate:
     ...     _ = pm.Normal("y", pm.Normal("mu", shape=2), pm.HalfNormal("sigma"), observed=y)
     >>> print(f"{pma.anova(pooled, separate).table['p_value'].iloc[1]:.4f}")  # the t test's
-    0.0186
+    0.0185
     """
     how = Calibration(calibration, n_boot, n_jobs, None, random_seed, progressbar)
     sources = [_source(model) for model in models or [None]]

@@ -83,7 +83,8 @@ def test_agrees_with_the_dense_route(name, monkeypatch):
     expected.append(latent_variance(problem, rate, mode))
     thresholds(monkeypatch, 10)
     problem, mode, found = summary(model)
-    found.append(_by_selected_inverse(problem, problem.density.quantities["rate"], mode))
+    rate = problem.joint_outputs({"rate": problem.density.quantities["rate"]})
+    found.append(_by_selected_inverse(problem, rate.context, rate.graphs["rate"], mode))
     assert isinstance(problem.marginal.conditional, Bordered)
     assert len(problem.marginal.conditional.gram.rows) < 8 * SIZE
     for own, other in zip(found, expected, strict=True):
