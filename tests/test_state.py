@@ -142,6 +142,7 @@ def test_threads_can_share_a_wrapped_model(case):
 
 
 @pytest.mark.parametrize("prepare", [lambda model: model, pma.wrap], ids=["bare", "wrapped"])
+@pytest.mark.slow
 def test_calls_do_not_grow_memory(prepare):
     model = prepare(counts(False))
 

@@ -117,5 +117,6 @@ def test_an_ascent_whose_scales_underflow():
     test_fits_and_tests_ignore_units_and_parameterisation(824)
 
 
+@pytest.mark.slow
 def test_a_mode_on_a_spike_whose_hessian_is_noise():
     test_laplace_is_right_or_says_so(1089)

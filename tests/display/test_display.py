@@ -134,7 +134,7 @@ def test_backticks_become_code():
 
 def test_a_long_fit_prints_its_first_rows():
     with pm.Model():
-        pm.Normal("y", pm.Flat("level", shape=300), observed=np.arange(300.0))
+        pm.Normal("y", pm.Flat("level", shape=300), observed=np.zeros((30, 300)))
         assert "20 of 300 rows" in str(pma.find_map())
 
 

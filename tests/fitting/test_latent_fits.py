@@ -291,6 +291,7 @@ def test_missing_covariates_are_integrated_out():
 
 
 @pytest.mark.parametrize("discordant", [0, 1])
+@pytest.mark.slow
 def test_an_improper_posterior_that_laplaces_method_hides_is_refused(discordant):
     """The likelihood falls no faster than 1 / tau, though its Laplace approximation does."""
     y = np.array([0, 2] * 5 + [1] * discordant)

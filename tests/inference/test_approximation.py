@@ -222,6 +222,7 @@ def wide_regression(rows, columns):
 
 
 @pytest.mark.parametrize("rows, columns", [(1500, 150), (900, 80), (600, 200), (520, 410)])
+@pytest.mark.slow
 def test_a_scale_that_many_coefficients_push_far_from_its_mode(rows, columns):
     model, mean, sd, evidence = wide_regression(rows, columns)
     idata = pma.laplace(model, random_seed=1, progressbar=False)
@@ -231,6 +232,7 @@ def test_a_scale_that_many_coefficients_push_far_from_its_mode(rows, columns):
     assert float(idata["fit"]["log_evidence"]) == approx(evidence, abs=0.3)
 
 
+@pytest.mark.slow
 def test_hundreds_of_skewed_parameters_and_their_evidence():
     y, grid = np.random.default_rng(0).poisson(1, 400), np.linspace(-25, 8, 3301)
     with pm.Model():

@@ -22,6 +22,7 @@ from pymc_asymptotics.numerics.sampling.sample import Sample
 
 SLOW, AFFORDABLE = 1.5, 8.0  # estimated seconds
 UNEVEN = 0.15  # an efficiency below which rare large weights make a quick rival the safer way
+SERVICEABLE = 0.2  # in sds: an error of widened weights that leaves chains nothing to gain
 SCOUTED = 20  # dimensions up to which random directions can find a long tail
 
 
@@ -56,10 +57,9 @@ def weigh(
         # The shape says little when no weight stands out.
         even = found.efficiency > 0.3 and softmax(found.log_weights).max() < max(0.004, 5 / wanted)
         light = shape < (0.7 if found.efficiency > 0.1 else 0.55)
-        if (even or light) and effective_size(log_weights) > min(0.4 * wanted, 1000):
+        trusted = (even or light) and effective_size(log_weights) > min(0.4 * wanted, 1000)
+        if trusted or last:
             break
-        if last:
-            return None, found
         heavy = replace(found.refitted(scales), df=3)
         found = found.joined(WeightedDraws.draw(target, heavy, rng, max(count, int(wanted))))
     error = 0.0
@@ -70,6 +70,10 @@ def weigh(
     ):
         error = 2 * mean_error(wide.points, wide.log_weights)
         found, (log_weights, shape) = wide, smooth_tail(wide.log_weights)
+        # If a long tail made the weights fail, short chains would miss it too.
+        trusted = trusted or error < SERVICEABLE
+    if not trusted:
+        return None, found
     sample = resampled(found.points, log_weights, shape, found.log_evidence, rng, draws)
     return replace(sample, error=max(sample.error, error)), found
 

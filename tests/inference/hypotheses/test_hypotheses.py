@@ -153,6 +153,7 @@ def test_degrees_of_freedom_count_identified_dimensions():
         pma.lr_test("a[0] = 0", model)
 
 
+@pytest.mark.slow
 def test_a_median_between_two_observations_is_identified():
     y = np.random.default_rng(4).laplace(size=40)
     with pm.Model():
@@ -184,6 +185,7 @@ def test_bartlett_factor_of_a_normal_mean():
     assert result.p_value == approx(stats.ttest_1samp(X[:8, 1] + 0.5, 0).pvalue, rel=0.15)
 
 
+@pytest.mark.slow
 def test_processes_do_not_change_the_answer(logistic):
     one, two = (
         pma.lr_test("b[3] = 0", logistic, calibration="bootstrap", n_boot=300, n_jobs=n, **SEEDED)

@@ -383,6 +383,7 @@ def test_an_interrupt_returns_what_has_finished():
     assert result.interrupted and result.table["replications"].item() == 20
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_serial_result():
     distributed = pytest.importorskip("distributed")
 
