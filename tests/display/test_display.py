@@ -132,6 +132,7 @@ def test_backticks_become_code():
     assert "<code>a &lt; b</code>" in render_html(replace(PANEL, notes=("Try `a < b`.",)))
 
 
+@pytest.mark.filterwarnings("ignore:level has 300 elements")
 def test_a_long_fit_prints_its_first_rows():
     with pm.Model():
         pm.Normal("y", pm.Flat("level", shape=300), observed=np.zeros((30, 300)))

@@ -7,6 +7,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -207,8 +208,11 @@ def test_a_formula_keeps_its_transforms_and_levels_through_pickling():
 def test_a_formulas_groups_and_smooths(smooth):
     if "hsgp" in smooth and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
         pytest.skip("Bambi cannot build an HSGP with this PyMC")
-    table = pd.DataFrame({"y": Y + np.sin(3 * X), "x": X, "site": SITE})
-    fit = pma.find_mle(bmb.Model(f"y ~ {smooth} + (1 | site)", table))
+    table = pd.DataFrame({"y": Y + 2 * np.sin(1.5 * X), "x": X, "site": SITE})
+    model = bmb.Model(f"y ~ {smooth} + (1 | site)", table)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):  # PyMC's HSGP evaluates its boundary
+        model.build()
+    fit = pma.find_map(model)  # so few basis functions leave the length scale no finite MLE
     some, mu = table[7:12], fit.estimate["mu"].values[7:12]
     assert fit.predict(some).estimate["mu"].values == approx(mu)
     typical = fit.predict(some[["x"]], latent="typical").estimate["mu"].values
