@@ -115,7 +115,7 @@ def county_counts(rng):
 def infection_sites(rng):
     """Infected or not at 500 sites, under a latent exponential process."""
     sites = rng.random((500, 2))
-    field = np.linalg.cholesky(2 * np.exp(-5 * spatial.distance_matrix(sites, sites)))
+    field = np.linalg.cholesky(2 * np.exp(-5 * spatial.distance.cdist(sites, sites)))
     y = rng.binomial(1, special.expit(field @ rng.normal(size=500)))
     with pm.Model() as model:
         kernel = pm.HalfNormal("sd") ** 2 * pm.gp.cov.Matern12(2, pm.Gamma("range", 2, 10))
